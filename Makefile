@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-slow lint bench-setup
+
+demo: .venv/with-test
+	$(BIN)/quietct demo demo
+
+test: .venv/with-test
+	$(BIN)/pytest -m "not slow" -n auto --dist loadfile
+
+test-slow: .venv/with-test .venv/with-s3 .venv/with-jpeg12
+	$(BIN)/pytest -m slow
+
+lint: .venv/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench-setup: .venv/with-bench
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@

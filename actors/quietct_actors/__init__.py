@@ -1,0 +1,1 @@
+"""Who denoises a scan, where and when: the cluster, the service and the commands."""

@@ -1,0 +1,6 @@
+"""Denoise low-dose CT scans with dictionaries learned from each scan itself."""
+
+import lazy_loader
+
+# The public names are listed in __init__.pyi and load on first use, so importing costs nothing.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,50 @@
+"""The two steps that every interface takes a volume through: learn a model, then apply it.
+
+Callers keep BLAS on one thread, because a threaded sum rounds differently.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from quietct.dtypes import Floats, Mask
+from quietct.errors import InputError
+from quietct.methods import find_method
+from quietct.methods.method import Model, Settings, Spread
+from quietct.slab import read_sample, read_slabs
+from quietct.volume import Layout, Volume
+
+
+def learn_model(volume: Volume, name: str, settings: Settings, spread: Spread = map) -> Model[Any]:
+    """Learn the model of the method `name` from a sample of the volume's slices."""
+    method = find_method(name)
+    _check_size(volume.layout, name, settings)
+    sample = read_sample(volume, method.sample_halo)
+    return Model(name, settings, method.learn(sample, settings, spread))
+
+
+def apply_model(
+    volume: Volume, model: Model[Any], slices: range
+) -> Iterator[tuple[range, Floats, Floats, Mask]]:
+    """Denoise `slices`, and yield (slices, before, after, padding) for each gapless run of them.
+
+    The pixels do not depend on how a volume is divided among calls.
+    """
+    method = find_method(model.method)
+    _check_size(volume.layout, model.method, model.settings)
+    for slab, before in read_slabs(volume, slices, method.halo(model)):
+        padding = slab.padding[slab.inner]
+        after = method.apply(model, slab) if model.settings.strength else before.copy()
+        np.copyto(after, before, where=padding)
+        yield slab.core, before, after, padding
+
+
+def _check_size(layout: Layout, name: str, settings: Settings) -> None:
+    _, height, width = layout.shape
+    side = find_method(name).smallest_side(settings)
+    if min(height, width) < side:
+        raise InputError(
+            f"the image is {height}x{width}, smaller than a patch: "
+            f"{name} needs at least {side}x{side}"
+        )

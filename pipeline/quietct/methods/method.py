@@ -1,0 +1,76 @@
+"""What every method is made of: settings, `learn`, `apply` and a halo."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, Self, TypeVar
+
+import pydantic
+from numpy.typing import NDArray
+
+from quietct.dtypes import Floats
+from quietct.errors import InputError
+from quietct.slab import Sample, Slab
+
+Arrays = Mapping[str, NDArray[Any]]
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+
+class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    """Everything besides the scan that affects a method's pixels."""
+
+    strength: float = pydantic.Field(
+        default=1.0, ge=0, le=10, description="0 returns the input, and more removes more"
+    )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, object]) -> Self:
+        """Check values from a user, which may be text."""
+        if unknown := sorted(values.keys() - cls.model_fields.keys()):
+            names = ", ".join(cls.model_fields)
+            raise InputError(f"this method has no setting {unknown[0]!r}: choose from {names}")
+        try:
+            return cls.model_validate(values)
+        except pydantic.ValidationError as error:
+            fault = error.errors()[0]
+            subject = f"{fault['loc'][0]} is {fault['input']!r}" if fault["loc"] else "settings"
+            raise InputError(f"{subject}: {fault['msg']}") from None
+
+
+S = TypeVar("S", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Model(Generic[S]):
+    """What a method learned from a scan, as plain arrays, with the settings to apply it by."""
+
+    method: str
+    settings: S
+    arrays: Arrays
+
+
+class Spread(Protocol):
+    """A `map` that may run its calls side by side. Its functions and items must pickle."""
+
+    def __call__(
+        self, function: Callable[[Item], Outcome], items: Iterable[Item], /
+    ) -> Iterable[Outcome]: ...
+
+
+@dataclass(frozen=True)
+class Method(Generic[S]):
+    """A denoiser. `learn` and `apply` are pure: the same arguments give the same bits.
+
+    `apply` returns the slab's core, and each of its slices depends only on the slices within
+    `halo` of it. `sample_halo` is how many neighbours `learn` needs beside each sampled slice.
+    `version` goes up whenever the same scan and settings would give other pixels.
+    """
+
+    summary: str
+    version: int
+    settings: type[S]
+    learn: Callable[[Sample, S, Spread], Arrays]
+    apply: Callable[[Model[S], Slab], Floats]
+    smallest_side: Callable[[S], int]
+    halo: Callable[[Model[S]], int] = lambda _: 0
+    sample_halo: int = 0

@@ -1,0 +1,1 @@
+"""A scan's noise, estimated from its pixels."""

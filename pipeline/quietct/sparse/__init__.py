@@ -1,0 +1,1 @@
+"""Patches, pursuit and dictionary learning."""

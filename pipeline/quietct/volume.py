@@ -1,0 +1,59 @@
+"""A scan as the numerics see it: slices, where they lie, and a way to read them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Protocol
+
+import numpy as np
+
+from quietct.dtypes import Floats, Mask
+
+# One missing slice doubles a step, while rounded positions move it by a few percent.
+GAP_RATIO = 1.4
+THICKNESS_TOLERANCE = 0.05
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shape of a stack and, where known, its spacing.
+
+    `pixel_mm` is (between rows, between columns). `positions_mm` lie along the slices' normal.
+    """
+
+    shape: tuple[int, int, int]
+    pixel_mm: tuple[float, float] | None = None
+    positions_mm: tuple[float, ...] | None = None
+    thicknesses_mm: tuple[float, ...] | None = None
+
+    @cached_property
+    def runs(self) -> tuple[range, ...]:
+        """The stretches of slices with no gap and no change of thickness inside them."""
+        count = self.shape[0]
+        broken = np.zeros(count - 1, dtype=bool)
+        if self.positions_mm is not None and count > 2:
+            steps = np.abs(np.diff(self.positions_mm))
+            around = np.pad(steps, 1, mode="reflect")
+            broken |= steps > GAP_RATIO * np.minimum(around[:-2], around[2:])
+        if self.thicknesses_mm is not None:
+            thickness = np.array(self.thicknesses_mm)
+            broken |= ~np.isclose(thickness[1:], thickness[:-1], rtol=THICKNESS_TOLERANCE)
+        edges = [0, *(np.flatnonzero(broken) + 1).tolist(), count]
+        return tuple(range(start, stop) for start, stop in pairwise(edges))
+
+    def step_mm(self, run: range) -> float | None:
+        """The usual distance between the slices of a run, if it is known."""
+        if self.positions_mm is None or len(run) < 2:
+            return None
+        return float(np.median(np.abs(np.diff(self.positions_mm[run.start : run.stop]))))
+
+
+class Volume(Protocol):
+    """Slices that can be read a few at a time: an array, or a scan in files."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    def read(self, slices: range) -> tuple[Floats, Mask]:
+        """The pixels of consecutive slices and their padding mask, both (z, y, x)."""
+        ...

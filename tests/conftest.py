@@ -1,0 +1,37 @@
+"""What tests need from outside the project. Users may lack it; CI may not."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("quick")
+
+
+def missing(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real scans, which cannot ship with the project."""
+    beside = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("QUIETCT_DATA", beside))
+    if not folder.is_dir():
+        missing("needs real scans: set QUIETCT_DATA to their folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Finds another project's program, passing over namesakes in the virtual environment."""
+
+    def find(name, package):
+        folders = [f for f in os.get_exec_path() if not (Path(f).parent / "pyvenv.cfg").exists()]
+        path = shutil.which(name, path=os.pathsep.join([*folders, "/usr/sbin"]))
+        return path or missing(f"needs the program {name}: install the package {package}")
+
+    return find
