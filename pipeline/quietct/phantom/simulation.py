@@ -1,0 +1,59 @@
+"""A simulated low-dose scan of the body, with its noise-free truth."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft
+
+from quietct.dtypes import Floats, Mask
+from quietct.phantom.body import FIELD_MM, PLACES, paint_body
+from quietct.phantom.scanner import Kernel, Protocol, projection_noise
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """`noisy` and `clean` are (z, y, x) in HU, neither rounded nor clipped."""
+
+    noisy: Floats
+    clean: Floats
+    spacing_mm: tuple[float, float, float]
+    thickness_mm: float
+    protocol: Protocol
+
+    def centre(self, place: str) -> tuple[float, float]:
+        """The row and column of one of `PLACES`."""
+        middle, pixel_mm = (self.clean.shape[1] - 1) / 2, self.spacing_mm[1]
+        return middle + PLACES[place].y_mm / pixel_mm, middle + PLACES[place].x_mm / pixel_mm
+
+    def region(self, place: str, diameter_mm: float = 20.0) -> Mask:
+        """A (y, x) mask of a disc at one of `PLACES`."""
+        row, column = self.centre(place)
+        y, x = np.indices(self.clean.shape[1:])
+        inside: Mask = np.hypot(y - row, x - column) * self.spacing_mm[1] <= diameter_mm / 2
+        return inside
+
+
+def simulate(
+    slices: int = 1,
+    size: int = 512,
+    dose: float = 0.25,
+    kernel: Kernel = "standard",
+    *,
+    step_mm: float = 2.0,
+    overlap: bool = False,
+    seed: int = 0,
+) -> Simulation:
+    """Scan the body on a `size` x `size` matrix that spans 360 mm.
+
+    At quarter dose the standard kernel leaves about 28 HU of noise in the liver, at any size.
+    With `overlap` the slices are 1.5 steps thick, and neighbours share their noise. `seed`
+    changes the noise alone.
+    """
+    protocol = Protocol(dose, kernel, 0.53 if overlap else 0.0)
+    pixel_mm, thickness_mm = FIELD_MM / size, step_mm * (1.5 if overlap else 1.0)
+    clean = paint_body((np.arange(slices) - (slices - 1) / 2) * step_mm, size, thickness_mm)
+    mtf = protocol.mtf(np.hypot(fft.fftfreq(size)[:, None], fft.rfftfreq(size)))
+    for image in clean:
+        image[:] = fft.irfft2(fft.rfft2(image) * mtf, image.shape)
+    noisy = clean + projection_noise(clean, pixel_mm, protocol, seed)
+    return Simulation(noisy, clean, (step_mm, pixel_mm, pixel_mm), thickness_mm, protocol)
