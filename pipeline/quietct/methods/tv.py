@@ -1,23 +1,31 @@
-"""Total-variation denoising (Chambolle, 2004), slice by slice."""
+"""Total-variation denoising (Chambolle, 2004)."""
 
-import numpy as np
+from typing import Annotated
+
+from pydantic import Field
 from skimage.restoration import denoise_tv_chambolle
 
 from quietct.dtypes import Floats
-from quietct.methods.method import Arrays, Method, Model, Settings, Spread
-from quietct.noise.level import typical_sigma
-from quietct.slab import Sample, Slab
+from quietct.methods.method import Method, Model
+from quietct.methods.slicewise import LevelSettings, learn_level, slice_by_slice
 
 
-def learn(sample: Sample, settings: Settings, spread: Spread) -> Arrays:
-    return {"sigma": np.array(typical_sigma(sample))}
+class TvSettings(LevelSettings, frozen=True):
+    weight: Annotated[
+        float, Field(gt=0, le=100, description="The weight of the variation, in units of sigma")
+    ] = 1.0
 
 
-def apply(model: Model[Settings], slab: Slab) -> Floats:
-    weight = model.settings.strength * float(model.arrays["sigma"])
-    if weight == 0:
-        return slab.hu.copy()
-    return np.stack([denoise_tv_chambolle(image, weight) for image in slab.hu])
+def _denoise(image: Floats, sigma: float, model: Model[TvSettings]) -> Floats:
+    clean: Floats = denoise_tv_chambolle(image, model.settings.weight * sigma)
+    return clean
 
 
-METHOD = Method("Total variation", 1, Settings, learn, apply, smallest_side=lambda _: 8)
+METHOD = Method(
+    summary="Total variation",
+    version=1,
+    settings=TvSettings,
+    learn=learn_level,
+    apply=slice_by_slice(_denoise),
+    smallest_side=lambda _: 8,
+)

@@ -1,0 +1,83 @@
+"""A model in a file: NumPy's `.npz` of plain arrays, with a JSON header and never a pickle."""
+
+import hashlib
+import io
+import zipfile
+from os import PathLike
+from typing import Any, Literal
+
+import numpy as np
+import pydantic
+from upath import UPath
+
+from quietct.errors import InputError
+from quietct.methods import find_method
+from quietct.methods.method import Model
+
+# The name of the model inside a result.
+MODEL_FILE = "model.npz"
+# Models are a few MB. A file that unpacks to more is something else.
+LARGEST_BYTES = 2**28
+_HEADER = "quietct_model"
+
+
+class _Header(pydantic.BaseModel, frozen=True):
+    format_version: Literal[1]
+    method: str
+    method_version: int
+    settings: dict[str, object]
+
+
+def save_model(model: Model[Any], path: str | PathLike[str] | UPath) -> None:
+    """Write a model to a path or URL, for `load_model` or `numpy.load` to read."""
+    UPath(path).write_bytes(model_to_bytes(model))
+
+
+def load_model(path: str | PathLike[str] | UPath) -> Model[Any]:
+    """Read a model from a file that `save_model` wrote, or from a result (`NAME.ome.zarr`)."""
+    place = UPath(path)
+    file = place / MODEL_FILE if place.is_dir() else place
+    if not file.is_file():
+        raise InputError(f"there is no model at {path}: give a saved model or a result")
+    with file.open("rb") as stream:
+        return model_from_bytes(stream.read(LARGEST_BYTES), str(path))
+
+
+def model_to_bytes(model: Model[Any]) -> bytes:
+    """Equal models give equal bytes."""
+    header = _Header(
+        format_version=1,
+        method=model.method,
+        method_version=find_method(model.method).version,
+        settings=model.settings.model_dump(mode="json"),
+    )
+    arrays = {**model.arrays, _HEADER: np.array(header.model_dump_json())}
+    stream = io.BytesIO()
+    np.savez(stream, allow_pickle=False, **dict(sorted(arrays.items())))
+    return stream.getvalue()
+
+
+def model_from_bytes(content: bytes, name: str = "the stored model") -> Model[Any]:
+    """The inverse of `model_to_bytes`. `name` is for messages."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if sum(member.file_size for member in archive.infolist()) > LARGEST_BYTES:
+                raise ValueError("too large")
+        arrays = dict(np.load(io.BytesIO(content), allow_pickle=False))
+        header = _Header.model_validate_json(str(arrays.pop(_HEADER)))
+    except (zipfile.BadZipFile, ValueError, KeyError, EOFError, MemoryError) as error:
+        raise InputError(
+            f"{name} is damaged, or is no model of this version of quietct: learn it again"
+        ) from error
+    method = find_method(header.method)
+    if header.method_version != method.version:
+        raise InputError(
+            f"{name} is for version {header.method_version} of {header.method}, "
+            f"and this is version {method.version}: learn it again"
+        )
+    return Model(header.method, method.settings.parse(header.settings), arrays)
+
+
+def model_digest(model: Model[Any]) -> str:
+    """Tells apart the results of one scan under different given models."""
+    return hashlib.sha256(model_to_bytes(model)).hexdigest()
