@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import pydantic
 from numpy.typing import NDArray
@@ -18,6 +18,9 @@ Outcome = TypeVar("Outcome")
 
 class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """Everything besides the scan that affects a method's pixels."""
+
+    # The settings that only `learn` reads, which cannot change once there is a model.
+    learned: ClassVar[frozenset[str]] = frozenset()
 
     strength: float = pydantic.Field(
         default=1.0, ge=0, le=10, description="0 returns the input, and more removes more"
@@ -63,7 +66,8 @@ class Method(Generic[S]):
 
     `apply` returns the slab's core, and each of its slices depends only on the slices within
     `halo` of it. `sample_halo` is how many neighbours `learn` needs beside each sampled slice.
-    `version` goes up whenever the same scan and settings would give other pixels.
+    `version` goes up whenever the same scan and settings would give other pixels. `measure` gives
+    the arrays that describe one scan's noise, which are made afresh when a model is reused.
     """
 
     summary: str
@@ -74,3 +78,4 @@ class Method(Generic[S]):
     smallest_side: Callable[[S], int]
     halo: Callable[[Model[S]], int] = lambda _: 0
     sample_halo: int = 0
+    measure: Callable[[Sample, S], Arrays] = lambda *_: {}

@@ -1,0 +1,190 @@
+"""Sparse coding of many signals over one dictionary. Signals and atoms are rows."""
+
+from operator import index
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from quietct.dtypes import Floats, Indices
+from quietct.errors import InputError
+from quietct.jit import kernel
+from quietct.sparse.greedy import pursue, workspace
+from quietct.sparse.lanes import BLOCK, aligned_zeros, filled, in_blocks, load, store
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+# The Gram matrix of this many atoms takes 1 GB.
+MOST_ATOMS = 16384
+
+
+def omp(
+    signals: ArrayLike,
+    dictionary: ArrayLike,
+    max_atoms: int | None = None,
+    max_error: ArrayLike | None = None,
+) -> "csr_array":
+    """Code signals by orthogonal matching pursuit (Pati, Rezaiifar and Krishnaprasad, 1993).
+
+    Each step adds the atom most correlated with the residual. Pursuit also ends when no atom can
+    lower the residual, so zero signals and duplicate or dependent atoms are safe.
+
+    Args:
+        signals: (signals, length).
+        dictionary: (atoms, length). Atoms may have any norm.
+        max_atoms: The most atoms in a code.
+        max_error: Stop once the residual's norm (not its square) is this small: one number, or
+            one for each signal. Give either limit or both.
+
+    Returns:
+        float32 codes of shape (signals, atoms), so that `codes @ dictionary` nears `signals`.
+
+    >>> omp([[3.0, 0.0, 0.5]], np.eye(3), max_error=1.0).toarray()
+    array([[3., 0., 0.]], dtype=float32)
+    """
+    return _sparse_codes(signals, dictionary, max_atoms, max_error, order_recursive=False)
+
+
+def ormp(
+    signals: ArrayLike,
+    dictionary: ArrayLike,
+    max_atoms: int | None = None,
+    max_error: ArrayLike | None = None,
+) -> "csr_array":
+    """Code signals by order-recursive matching pursuit (Cotter et al., 1999).
+
+    Each step adds the atom that lowers the residual most. Otherwise it is like `omp`.
+    """
+    return _sparse_codes(signals, dictionary, max_atoms, max_error, order_recursive=True)
+
+
+class Codes(NamedTuple):
+    """The arrays of a CSR matrix, with each signal's atoms in the order of their choice."""
+
+    starts: Indices
+    chosen: Indices
+    weights: Floats
+
+    @property
+    def counts(self) -> Indices:
+        """How many atoms each signal uses."""
+        return np.diff(self.starts)
+
+    def synthesize(self, atoms: Floats) -> Floats:
+        """`codes @ atoms`, for any rows that stand in the places of the dictionary's."""
+        padded = _whole_blocks(atoms)
+        signals = np.empty((len(self.starts) - 1, padded.shape[1]), np.float32)
+        _synthesize(self, padded, signals)
+        return np.ascontiguousarray(signals[:, : atoms.shape[1]])
+
+    def to_csr(self, n_atoms: int) -> "csr_array":
+        from scipy.sparse import csr_array  # A tenth of a second that workers need not spend.
+
+        shape = len(self.starts) - 1, n_atoms
+        return csr_array((self.weights, self.chosen, self.starts), shape=shape)
+
+
+class Coder:
+    """A dictionary prepared for pursuit. Threads may share it."""
+
+    def __init__(self, dictionary: ArrayLike, order_recursive: bool = False) -> None:
+        atoms = as_rows(dictionary, "dictionary").astype(np.float64)
+        if not 0 < len(atoms) <= MOST_ATOMS:
+            raise InputError(f"the dictionary has {len(atoms)} atoms: give 1 to {MOST_ATOMS}")
+        if not np.isfinite(atoms).all():
+            raise InputError("the dictionary holds NaN or infinity")
+        self.n_atoms, self.length = atoms.shape
+        self._order_recursive = order_recursive
+        norms = np.linalg.norm(atoms, axis=1)
+        scales = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
+        self._scales = None if np.allclose(norms, 1, rtol=0, atol=1e-6) else np.float32(scales)
+        if self._scales is not None:
+            atoms *= scales[:, None]
+        self._columns = in_blocks(atoms.T)
+        self._gram = aligned_zeros(self._columns.shape[1], self._columns.shape[1])
+        self._gram[: self.n_atoms, : self.n_atoms] = atoms @ atoms.T
+
+    def code(
+        self, signals: ArrayLike, max_atoms: int | None = None, max_error: ArrayLike | None = None
+    ) -> Codes:
+        """Code `signals`, with the limits that `omp` describes."""
+        rows = as_rows(signals, "signals")
+        if rows.shape[1] != self.length:
+            raise InputError(
+                f"signals have {rows.shape[1]} values and atoms {self.length}: both must be rows"
+            )
+        most = self._atom_limit(max_atoms, max_error)
+        if len(rows) * most >= 2**31:
+            raise InputError(f"{len(rows)} codes of {most} atoms are too many: code them in parts")
+        starts = np.empty(len(rows) + 1, np.int32)
+        chosen = np.empty(len(rows) * most, np.int32)
+        weights = np.empty(len(rows) * most, np.float32)
+        done = pursue(
+            _whole_blocks(rows),
+            _error_limits(max_error, len(rows)),
+            self._columns,
+            self._gram,
+            self._order_recursive,
+            workspace(len(self._gram), most),
+            (starts, chosen, weights),
+        )
+        if done < len(rows):
+            raise InputError(f"signal {done} holds NaN, infinity or values too large for float32")
+        chosen, weights = chosen[: starts[-1]], weights[: starts[-1]]
+        if self._scales is not None:
+            weights *= self._scales[chosen]
+        return Codes(starts, chosen, weights)
+
+    def _atom_limit(self, max_atoms: int | None, max_error: ArrayLike | None) -> int:
+        rank = min(self.n_atoms, self.length)
+        if max_atoms is None:
+            if max_error is None:
+                raise InputError("pursuit needs a limit: give max_atoms, max_error or both")
+            return int(rank)
+        if max_atoms < 1:
+            raise InputError(f"max_atoms is {max_atoms}: give 1 or more")
+        return int(min(index(max_atoms), rank))
+
+
+def as_rows(values: ArrayLike, name: str) -> Floats:
+    """A caller's matrix as float32, in the one memory layout that the kernels are compiled for."""
+    array = np.asarray(values)
+    if array.ndim != 2 or array.shape[1] == 0 or array.dtype.kind not in "fiub":
+        raise InputError(f"{name} is {array.dtype} of shape {array.shape}: give real rows, in 2-D")
+    return np.require(array, np.float32, ["C", "W", "A"])
+
+
+def _sparse_codes(
+    signals: ArrayLike,
+    dictionary: ArrayLike,
+    max_atoms: int | None,
+    max_error: ArrayLike | None,
+    order_recursive: bool,
+) -> "csr_array":
+    coder = Coder(dictionary, order_recursive)
+    return coder.code(signals, max_atoms, max_error).to_csr(coder.n_atoms)
+
+
+def _error_limits(max_error: ArrayLike | None, count: int) -> Floats:
+    limits = np.asarray(0 if max_error is None else max_error, np.float32)
+    if limits.shape not in ((), (count,)) or not (limits >= 0).all():
+        raise InputError(f"max_error must be one number or {count}, and none below 0")
+    return np.full(count, limits, np.float32)
+
+
+def _whole_blocks(rows: Floats) -> Floats:
+    if rows.shape[1] % BLOCK:
+        return in_blocks(rows)
+    return np.require(rows, np.float32, ["C", "W", "A"])
+
+
+@kernel
+def _synthesize(codes: Codes, atoms: Floats, signals: Floats) -> None:
+    starts, chosen, weights = codes
+    for signal in range(len(signals)):
+        for x in range(0, atoms.shape[1], BLOCK):
+            values = filled(0, BLOCK)
+            for entry in range(starts[signal], starts[signal + 1]):
+                values += load(atoms, (chosen[entry], x), BLOCK) * weights[entry]
+            store(signals, (signal, x), values)

@@ -1,0 +1,58 @@
+"""Reading the real scans that the benchmarks measure on, with plain pydicom."""
+
+import csv
+import platform
+import re
+from pathlib import Path
+
+import numpy as np
+import pydicom
+
+
+def read_slice(path):
+    """One file's pixels in HU, with its dataset."""
+    dataset = pydicom.dcmread(path)
+    hu = dataset.pixel_array * float(dataset.RescaleSlope) + float(dataset.RescaleIntercept)
+    return hu.astype(np.float32), dataset
+
+
+def read_series(folder):
+    """A folder of axial slices as (hu, spacing_mm)."""
+    slices = [read_slice(path) for path in Path(folder).iterdir() if pydicom.misc.is_dicom(path)]
+    slices = [pair for pair in slices if "PixelSpacing" in pair[1]]
+    slices.sort(key=lambda pair: float(pair[1].ImagePositionPatient[2]))
+    steps = np.diff([float(dataset.ImagePositionPatient[2]) for _, dataset in slices])
+    spacing_mm = (float(np.median(steps)), *map(float, slices[0][1].PixelSpacing))
+    return np.stack([hu for hu, _ in slices]), spacing_mm
+
+
+def read_cases(data):
+    """Yield (name, low, full, spacing_mm) for each pair of slices, then each pair of volumes."""
+    for path in sorted(Path(data, "pairs").glob("*/low/*")):
+        low, dataset = read_slice(path)
+        full, _ = read_slice(path.parents[1] / "full" / path.name)
+        name = f"{path.parents[1].name}/{path.stem}"
+        yield name, low, full, tuple(map(float, dataset.PixelSpacing))
+    for path in sorted(Path(data, "volumes").glob("*.npz")):
+        with np.load(path) as pair:
+            low, full = pair["low"].astype(np.float32), pair["full"].astype(np.float32)
+            yield path.stem, low, full, tuple(pair["spacing_mm"].tolist())
+
+
+def read_peers(data):
+    """The peers' (PSNR, SSIM), by (case, peer)."""
+    with Path(data, "peers.csv").open() as table:
+        rows = csv.DictReader(table)
+        return {(r["case"], r["peer"]): (float(r["psnr"]), float(r["ssim"])) for r in rows}
+
+
+def processor():
+    """The processor's name and its widest vectors."""
+    from numba.core.codegen import get_host_cpu_features
+    from numba.core.config import CPU_FEATURES
+
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    features = CPU_FEATURES or get_host_cpu_features()
+    vectors = next((f for f in ("avx512f", "avx2", "neon") if f"+{f}" in features), "plain")
+    return f"{named[1] if named else platform.processor()}, {vectors}"
