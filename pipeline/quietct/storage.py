@@ -1,0 +1,112 @@
+"""Paths and URLs, and writes that are whole and on disk, or absent."""
+
+import os
+import sys
+import uuid
+from pathlib import Path
+
+from upath import UPath
+
+from quietct.errors import InputError
+
+PARTIAL_FILES = ".*.partial"
+
+
+def locate(text: str | os.PathLike[str] | UPath) -> UPath:
+    """The path or URL that a user means, in a form that holds in any working folder."""
+    try:
+        path = UPath(text)
+        path.fs  # noqa: B018 (loads the protocol's library)
+    except ImportError as error:
+        raise InputError(f"{text} needs a library: install quietct[s3] ({error})") from error
+    except ValueError as error:
+        raise InputError(f"{text} is no path or s3:// URL: {error}") from error
+    return UPath(Path(path.path).expanduser().absolute()) if is_local(path) else path
+
+
+def is_local(path: UPath) -> bool:
+    return path.protocol in ("", "file", "local")
+
+
+def storage_faults() -> tuple[type[Exception], ...]:
+    """What storage raises. s3fs lets some of botocore's errors through as they are."""
+    aws = sys.modules.get("botocore.exceptions")
+    return (OSError, aws.BotoCoreError, aws.ClientError) if aws else (OSError,)
+
+
+def make_folder(path: UPath, private: bool = False) -> None:
+    """Make a folder, but not its parents: those are missing when a share is unmounted."""
+    if is_local(path) and not path.is_dir():
+        Path(path.path).mkdir(0o700 if private else 0o777, exist_ok=True)
+        _sync_folder(Path(path.path).parent)
+
+
+def list_names(folder: UPath) -> list[str]:
+    """The sorted names that a folder holds now, and none if it is missing."""
+    folder.fs.invalidate_cache()
+    try:
+        paths = folder.fs.ls(folder.path, detail=False)
+    except FileNotFoundError:
+        return []
+    finally:
+        # A remembered listing would hide what other machines write later.
+        folder.fs.invalidate_cache()
+    return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
+
+
+def read_file(path: UPath) -> bytes | None:
+    """A file's content in one request, or None if there is no such file."""
+    try:
+        content: bytes = path.fs.cat_file(path.path)
+    except FileNotFoundError:
+        return None
+    return content
+
+
+def write_file(path: UPath, content: bytes, private: bool = False, replace: bool = True) -> bool:
+    """Write all of a file or none of it, and return once it would outlast a power cut.
+
+    Without `replace`, the first of several writers wins, and the others get False.
+    """
+    try:
+        if is_local(path):
+            _write_local(Path(path.path), content, 0o600 if private else 0o666, replace)
+        else:
+            path.fs.pipe_file(path.path, content, mode="overwrite" if replace else "create")
+    except FileExistsError:
+        return False
+    return True
+
+
+def _write_local(path: Path, content: bytes, mode: int, replace: bool) -> None:
+    partial = path.with_name(PARTIAL_FILES.replace("*", uuid.uuid4().hex))
+    try:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if replace:
+            partial.replace(path)
+        else:
+            _link_new(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+    _sync_folder(path.parent)
+
+
+def _link_new(partial: Path, path: Path) -> None:
+    try:
+        path.hardlink_to(partial)
+    except OSError:
+        # Either the name is taken, or this is exFAT or an SMB share, which have no links.
+        if path.exists():
+            raise FileExistsError(path) from None
+        partial.replace(path)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
