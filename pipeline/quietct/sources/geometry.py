@@ -1,0 +1,87 @@
+"""Where a scan's slices lie in the patient, in DICOM's coordinates (left, posterior, superior)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from quietct.dtypes import Doubles
+from quietct.volume import Layout
+
+Vector = tuple[float, float, float]
+
+# Positions are often rounded to 0.1 mm, which is a sixth of a thin step. A missing slice moves
+# its neighbours by half a step or more.
+EVEN_TOLERANCE_STEPS = 0.2
+EVEN_TOLERANCE_MM = 0.11
+
+
+def axes_of(orientation: tuple[float, ...]) -> Doubles:
+    """Unit vectors, as rows: along a row, down a column, and the slices' normal."""
+    (a, b, c), (d, e, f) = orientation[:3], orientation[3:]
+    axes = np.array([(a, b, c), (d, e, f), (b * f - c * e, c * d - a * f, a * e - b * d)])
+    return np.asarray(axes / np.linalg.norm(axes, axis=1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Parallel slices in ascending position along their normal.
+
+    `pixel_mm` is (between rows, between columns), `orientation` is DICOM's six cosines, and
+    `origins_mm` holds the centre of each slice's first pixel.
+    """
+
+    rows: int
+    columns: int
+    pixel_mm: tuple[float, float]
+    orientation: tuple[float, ...]
+    origins_mm: tuple[Vector, ...]
+    thicknesses_mm: tuple[float, ...] | None = None
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.origins_mm), self.rows, self.columns
+
+    @property
+    def normal(self) -> Doubles:
+        return np.asarray(axes_of(self.orientation)[2])
+
+    @cached_property
+    def positions_mm(self) -> tuple[float, ...]:
+        """How far along the normal each slice lies."""
+        return tuple((np.array(self.origins_mm) * self.normal).sum(axis=1).tolist())
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.shape, self.pixel_mm, self.positions_mm, self.thicknesses_mm)
+
+    @property
+    def tilt_degrees(self) -> float:
+        """The angle between the normal and the table's travel. The tilt tag cannot be trusted."""
+        travel = np.subtract(self.origins_mm[-1], self.origins_mm[0])
+        across = np.linalg.norm(np.cross(travel, self.normal))
+        return float(np.degrees(np.arctan2(across, travel @ self.normal)))
+
+    @cached_property
+    def step_mm(self) -> float | None:
+        """The distance between slices if it is even, and the thickness of a lone slice."""
+        positions = self.positions_mm
+        if len(positions) == 1:
+            return self.thicknesses_mm[0] if self.thicknesses_mm else 1.0
+        even, step = np.linspace(positions[0], positions[-1], len(positions), retstep=True)
+        tolerance = min(EVEN_TOLERANCE_STEPS * step, max(EVEN_TOLERANCE_MM, 0.02 * step))
+        return float(step) if np.abs(even - positions).max() <= tolerance else None
+
+    @property
+    def affine(self) -> Doubles | None:
+        """From (column, row, slice, 1) to the patient, sheared by any tilt. None if uneven."""
+        if self.step_mm is None:
+            return None
+        across, down, normal = axes_of(self.orientation)
+        first, last, steps = self.origins_mm[0], self.origins_mm[-1], self.shape[0] - 1
+        affine = np.eye(4)
+        affine[:3, 0] = across * self.pixel_mm[1]
+        affine[:3, 1] = down * self.pixel_mm[0]
+        affine[:3, 2] = np.subtract(last, first) / steps if steps else normal * self.step_mm
+        affine[:3, 3] = first
+        return affine
