@@ -1,0 +1,113 @@
+"""Self-checks: whether a result deserves a second look, judged without a reference."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, get_args
+
+import numpy as np
+import pydantic
+
+from quietct.quality.slices import TISSUES_HU, SliceMeasures
+from quietct.volume import Layout
+
+Check = Literal["anatomy_removed", "hu_shift", "weak_noise_estimate", "gaps"]
+CHECKS: tuple[Check, ...] = get_args(Check)
+IMAGE_CHECKS: tuple[Check, ...] = ("anatomy_removed", "hu_shift")
+
+LEAK_LIMIT = 1.5
+SHIFT_LIMITS_HU = {"lung": 3.0, "fat": 1.0, "soft": 1.0, "bone": 3.0}
+# The mean of a block's noise is at most about this share of a pixel's.
+BLOCK_NOISE_SHARE = 0.15
+FEWEST_FLAT_BLOCKS = 12
+
+
+class Flag(pydantic.BaseModel, frozen=True):
+    check: Check
+    message: str
+
+
+class Assessment(pydantic.BaseModel, frozen=True):
+    """A whole scan's figures. Noise is the median over slices, and None without soft tissue."""
+
+    noise_before_hu: float | None
+    noise_after_hu: float | None
+    leak: float | None
+    shifts_hu: dict[str, float]
+    flags: tuple[Flag, ...]
+
+    @property
+    def image_failed(self) -> bool:
+        """Whether the result may have lost or changed anatomy, and should not be sent on."""
+        return any(flag.check in IMAGE_CHECKS for flag in self.flags)
+
+
+def assess(measures: Sequence[SliceMeasures], layout: Layout) -> Assessment:
+    """Sum up the measures of every slice of a scan, given in order."""
+    before = _quantile([each.noise_before_hu for each in measures], 0.5)
+    after = _quantile([each.noise_after_hu for each in measures], 0.5)
+    # High enough to see a fault in a part of the scan, but not one slice's metal streaks.
+    leak = _quantile([each.leak for each in measures], 0.8)
+    shifts = dict(_pooled_shifts(measures))
+    flags = (
+        *_check_leak(leak),
+        *_check_shifts(shifts, before or 0.0),
+        *_check_evidence(sum(each.flat_blocks for each in measures)),
+        *_check_gaps(layout),
+    )
+    return Assessment(
+        noise_before_hu=before,
+        noise_after_hu=after,
+        leak=leak,
+        shifts_hu={tissue: round(shift, 2) for tissue, (shift, _) in shifts.items()},
+        flags=flags,
+    )
+
+
+def _quantile(values: list[float | None], share: float) -> float | None:
+    known = [value for value in values if value is not None]
+    return round(float(np.quantile(known, share)), 2) if known else None
+
+
+def _pooled_shifts(measures: Sequence[SliceMeasures]) -> Iterator[tuple[str, tuple[float, int]]]:
+    for tissue in TISSUES_HU:
+        if found := [each.shifts[tissue] for each in measures if tissue in each.shifts]:
+            shifts, blocks = zip(*found, strict=True)
+            yield tissue, (float(np.average(shifts, weights=blocks)), sum(blocks))
+
+
+def _check_leak(leak: float | None) -> Iterator[Flag]:
+    if leak is not None and leak > LEAK_LIMIT:
+        yield Flag(
+            check="anatomy_removed",
+            message=f"The removed layer holds {leak:.1f} times the structure that noise explains "
+            f"(limit {LEAK_LIMIT}), so it holds anatomy. Lower the strength.",
+        )
+
+
+def _check_shifts(shifts: dict[str, tuple[float, int]], noise_hu: float) -> Iterator[Flag]:
+    moved = []
+    for tissue, (shift, blocks) in shifts.items():
+        by_chance = 3 * BLOCK_NOISE_SHARE * noise_hu / np.sqrt(blocks)
+        if abs(shift) > SHIFT_LIMITS_HU[tissue] + by_chance:
+            moved.append(f"{shift:+.1f} HU in {tissue} tissue (limit {SHIFT_LIMITS_HU[tissue]:g})")
+    if moved:
+        message = f"CT numbers moved by {', '.join(moved)}. Do not measure on this result."
+        yield Flag(check="hu_shift", message=message)
+
+
+def _check_evidence(flat_blocks: int) -> Iterator[Flag]:
+    if flat_blocks < FEWEST_FLAT_BLOCKS:
+        yield Flag(
+            check="weak_noise_estimate",
+            message=f"The scan has only {flat_blocks} flat patches of soft tissue, too few to "
+            "judge its noise by. Look at the removed layer.",
+        )
+
+
+def _check_gaps(layout: Layout) -> Iterator[Flag]:
+    if breaks := [str(run.start) for run in layout.runs[1:]]:
+        listed = ", ".join(breaks[:5]) + (f" and {len(breaks) - 5} more" if breaks[5:] else "")
+        yield Flag(
+            check="gaps",
+            message=f"A gap or a change of thickness follows slice {listed}. Each side was "
+            "denoised without the other.",
+        )

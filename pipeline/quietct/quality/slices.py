@@ -1,0 +1,55 @@
+"""What denoising did to each slice, measured without a reference and without the model."""
+
+import numpy as np
+import pydantic
+
+from quietct.dtypes import Floats, Mask
+from quietct.quality.blocks import Blocks
+
+# By a block's mean before denoising. A pixel's own value would sort the noise along with it.
+TISSUES_HU = {"lung": (-950, -600), "fat": (-150, -50), "soft": (-20, 180), "bone": (200, 3000)}
+# Whole-HU rounding, and changes too small to see, never count as anatomy.
+VISIBLE_HU = 1.0
+
+
+class SliceMeasures(pydantic.BaseModel, frozen=True):
+    """The noise and `leak` are None in a slice with no flat soft tissue.
+
+    Attributes:
+        noise_before_hu: The standard deviation in the flat blocks.
+        noise_after_hu: The same, in the same blocks.
+        flat_blocks: How many blocks that is.
+        leak: The removed layer's coarse structure over the body, as a multiple of the noise's.
+            Taking out all the noise and nothing else gives about 1.
+        shifts: For each tissue in the slice, the mean change in HU and the number of blocks.
+    """
+
+    noise_before_hu: float | None = None
+    noise_after_hu: float | None = None
+    flat_blocks: int = 0
+    leak: float | None = None
+    shifts: dict[str, tuple[float, int]] = {}
+
+
+def measure_slices(before: Floats, after: Floats, padding: Mask) -> list[SliceMeasures]:
+    """Measure each slice of three (z, y, x) arrays."""
+    return [_measure(Blocks.of(*images)) for images in zip(before, after, padding, strict=True)]
+
+
+def _measure(blocks: Blocks) -> SliceMeasures:
+    shifts = {}
+    for tissue, (low, high) in TISSUES_HU.items():
+        shift = blocks.shift_hu[(blocks.mean_hu > low) & (blocks.mean_hu < high)]
+        if shift.size:
+            shifts[tissue] = round(float(shift.mean()), 3), shift.size
+    flat = blocks.flat
+    if not flat.any():
+        return SliceMeasures(shifts=shifts)
+    noise_structure = blocks.structure[flat].mean() + VISIBLE_HU**2
+    return SliceMeasures(
+        noise_before_hu=round(np.sqrt(np.median(blocks.variance_before[flat])), 2),
+        noise_after_hu=round(np.sqrt(np.median(blocks.variance_after[flat])), 2),
+        flat_blocks=int(flat.sum()),
+        leak=round(np.sqrt(blocks.removed_structure[blocks.body].mean() / noise_structure), 2),
+        shifts=shifts,
+    )
