@@ -49,10 +49,9 @@ def read_peers(data):
 def processor():
     """The processor's name and its widest vectors."""
     from numba.core.codegen import get_host_cpu_features
-    from numba.core.config import CPU_FEATURES
 
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    features = CPU_FEATURES or get_host_cpu_features()
+    features = get_host_cpu_features()
     vectors = next((f for f in ("avx512f", "avx2", "neon") if f"+{f}" in features), "plain")
     return f"{named[1] if named else platform.processor()}, {vectors}"

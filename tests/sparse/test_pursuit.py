@@ -77,7 +77,8 @@ def test_duplicate_dependent_and_zero_atoms_give_the_least_squares_fit(pursuit):
 @both
 def test_enough_atoms_leave_no_residual(pursuit):
     signals, atoms = problem()
-    assert errors(signals, atoms, pursuit(signals, atoms, max_error=0)).max() < 1e-3
+    left = errors(signals, atoms, pursuit(signals, atoms, max_error=0))
+    assert (left < 1e-3 * np.linalg.norm(signals, axis=1)).all()
 
 
 @both

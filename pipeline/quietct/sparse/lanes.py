@@ -46,7 +46,7 @@ class _LanesType(types.Type):
     def __init__(self, width: int) -> None:
         self.width = width
         self.vector = ir.VectorType(ir.FloatType(), width)
-        super().__init__(name=f"Lanes{width}")
+        types.Type.__init__(self, name=f"Lanes{width}")
 
 
 @register_model(_LanesType)

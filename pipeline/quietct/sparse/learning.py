@@ -74,7 +74,7 @@ def _new_atoms(candidates: Floats, count: int, rng: np.random.Generator) -> Floa
     usable = candidates[candidates.any(axis=1)][:count]
     extra = rng.standard_normal((count - len(usable), candidates.shape[1]))
     atoms = np.concatenate([usable, extra])
-    return (atoms / np.linalg.norm(atoms, axis=1, keepdims=True)).astype(np.float32)
+    return np.asarray(atoms / np.linalg.norm(atoms, axis=1, keepdims=True), np.float32)
 
 
 def _replace_idle(atoms: Floats, codes: Codes, residuals: Floats, rng: np.random.Generator) -> None:

@@ -4,15 +4,14 @@ BLAS rounds a row differently according to where it falls in the batch, and one 
 change a chosen atom. With this product a signal's code depends on that signal alone.
 """
 
-from numba.core import codegen, config
+from numba.core import codegen
 
 from quietct.dtypes import Floats
 from quietct.jit import kernel
 from quietct.sparse.lanes import filled, load, store
 
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # Four rows of this many sums fill half of the processor's vector registers.
-STRIP = 64 if "+avx512f" in _FEATURES else 16
+STRIP = 64 if "+avx512f" in codegen.get_host_cpu_features() else 16
 
 
 @kernel

@@ -98,7 +98,7 @@ class Coder:
         self._order_recursive = order_recursive
         norms = np.linalg.norm(atoms, axis=1)
         scales = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
-        self._scales = None if np.allclose(norms, 1, rtol=0, atol=1e-6) else np.float32(scales)
+        self._scales = None if np.allclose(norms, 1, rtol=0, atol=1e-6) else scales
         if self._scales is not None:
             atoms *= scales[:, None]
         self._columns = in_blocks(atoms.T)
