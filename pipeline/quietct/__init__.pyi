@@ -1,8 +1,13 @@
 from .arrays import denoise as denoise
 from .arrays import learn as learn
+from .arrays import separate as separate
 from .errors import InputError as InputError
 from .errors import QuietctError as QuietctError
 from .methods.method import Model as Model
+from .methods.mosaic import draw_atoms as draw_atoms
+from .outputs.model_file import load_model as load_model
+from .outputs.model_file import save_model as save_model
+from .quality.scores import score as score
 from .sparse.learning import learn_dictionary as learn_dictionary
 from .sparse.pursuit import omp as omp
 from .sparse.pursuit import ormp as ormp

@@ -8,7 +8,7 @@ from scipy import signal
 
 from quietct.dtypes import Floats
 from quietct.methods.method import Method, Model
-from quietct.methods.slicewise import LevelSettings, learn_level, slice_by_slice
+from quietct.methods.slicewise import LevelSettings, measure_level, slice_by_slice
 
 
 class WienerSettings(LevelSettings, frozen=True):
@@ -37,7 +37,8 @@ METHOD = Method(
     summary="Adaptive Wiener filter",
     version=1,
     settings=WienerSettings,
-    learn=learn_level,
+    learn=measure_level,
     apply=slice_by_slice(_denoise),
     smallest_side=lambda settings: settings.window,
+    measure=measure_level,
 )
