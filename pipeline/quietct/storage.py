@@ -3,13 +3,16 @@
 import os
 import sys
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from upath import UPath
 
 from quietct.errors import InputError
 
-PARTIAL_FILES = ".*.partial"
+_PARTIAL_FILES = ".*.partial"
 
 
 def locate(text: str | os.PathLike[str] | UPath) -> UPath:
@@ -38,7 +41,7 @@ def make_folder(path: UPath, private: bool = False) -> None:
     """Make a folder, but not its parents: those are missing when a share is unmounted."""
     if is_local(path) and not path.is_dir():
         Path(path.path).mkdir(0o700 if private else 0o777, exist_ok=True)
-        _sync_folder(Path(path.path).parent)
+        sync_folder(Path(path.path).parent)
 
 
 def list_names(folder: UPath) -> list[str]:
@@ -70,7 +73,8 @@ def write_file(path: UPath, content: bytes, private: bool = False, replace: bool
     """
     try:
         if is_local(path):
-            _write_local(Path(path.path), content, 0o600 if private else 0o666, replace)
+            with _writing_local(Path(path.path), private, replace) as file:
+                file.write(content)
         else:
             path.fs.pipe_file(path.path, content, mode="overwrite" if replace else "create")
     except FileExistsError:
@@ -78,11 +82,47 @@ def write_file(path: UPath, content: bytes, private: bool = False, replace: bool
     return True
 
 
-def _write_local(path: Path, content: bytes, mode: int, replace: bool) -> None:
-    partial = path.with_name(PARTIAL_FILES.replace("*", uuid.uuid4().hex))
+@contextmanager
+def writing(path: UPath) -> Iterator[IO[bytes]]:
+    """`write_file` as a stream, for content too large to hold."""
+    if is_local(path):
+        with _writing_local(Path(path.path)) as file:
+            yield file
+    else:
+        with path.fs.open(path.path, "wb", autocommit=False) as upload:
+            yield upload
+        upload.commit()
+
+
+def remove(path: UPath) -> None:
+    """Remove a file or a whole folder, if it is there."""
+    with suppress(FileNotFoundError):
+        path.fs.rm(path.path, recursive=True)
+    path.fs.invalidate_cache()
+
+
+def remove_partial_files(folder: UPath) -> None:
+    """Remove what killed writers left behind."""
+    if is_local(folder):
+        for partial in Path(folder.path).glob(_PARTIAL_FILES):
+            partial.unlink(missing_ok=True)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _writing_local(path: Path, private: bool = False, replace: bool = True) -> Iterator[IO[bytes]]:
+    partial = path.with_name(_PARTIAL_FILES.replace("*", uuid.uuid4().hex))
+    mode = 0o600 if private else 0o666
     try:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         if replace:
@@ -91,7 +131,7 @@ def _write_local(path: Path, content: bytes, mode: int, replace: bool) -> None:
             _link_new(partial, path)
     finally:
         partial.unlink(missing_ok=True)
-    _sync_folder(path.parent)
+    sync_folder(path.parent)
 
 
 def _link_new(partial: Path, path: Path) -> None:
@@ -102,11 +142,3 @@ def _link_new(partial: Path, path: Path) -> None:
         if path.exists():
             raise FileExistsError(path) from None
         partial.replace(path)
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

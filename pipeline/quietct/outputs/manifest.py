@@ -1,0 +1,108 @@
+"""What a result says about itself, and whether its files bear that out."""
+
+import hashlib
+from typing import Literal, TypeVar
+
+import pydantic
+from upath import UPath
+
+from quietct.quality.checks import Assessment
+from quietct.quality.slices import SliceMeasures
+from quietct.sources.findings import Series
+from quietct.sources.geometry import Geometry
+from quietct.storage import read_file
+
+SUFFIX = ".ome.zarr"
+ROOT_FILE = "zarr.json"
+RECORDS = "quietct"
+PLAN_FILE = f"{RECORDS}/{ROOT_FILE}"
+
+
+class Plan(pydantic.BaseModel, frozen=True):
+    """What is fixed before any pixel is written. `stamp` is the source's."""
+
+    format_version: Literal[1] = 1
+    created: pydantic.AwareDatetime
+    stamp: str
+    shard_slices: int
+    levels: int
+
+
+class ShardRecord(pydantic.BaseModel, frozen=True):
+    """Written after a shard's files, with their checksums and those of what they were made from."""
+
+    files: dict[str, str]
+    source: str
+    model: str
+    measures: list[SliceMeasures]
+    seconds: dict[str, float]
+
+
+class Manifest(pydantic.BaseModel, frozen=True):
+    """The root's `quietct` attribute. `files` has the checksums of all but the shards."""
+
+    format_version: Literal[1] = 1
+    quietct_version: str
+    created: pydantic.AwareDatetime
+    method: str
+    method_version: int
+    settings: dict[str, object]
+    geometry: Geometry
+    series: Series
+    assessment: Assessment
+    seconds: dict[str, float]
+    shards: int
+    files: dict[str, str]
+
+
+Document = TypeVar("Document", bound=pydantic.BaseModel)
+
+
+def read_attribute(group: UPath, kind: type[Document]) -> Document | None:
+    """A zarr group's `quietct` attribute, or None if it is missing or damaged."""
+    place = pydantic.AliasPath("attributes", "quietct")
+    wrapper = pydantic.create_model("Group", ours=(kind, pydantic.Field(validation_alias=place)))
+    return getattr(_read(group / ROOT_FILE, wrapper), "ours", None)
+
+
+def shard_record_name(shard: int) -> str:
+    return f"{RECORDS}/shard-{shard}.json"
+
+
+def read_shard_record(result: UPath, shard: int) -> ShardRecord | None:
+    return _read(result / shard_record_name(shard), ShardRecord)
+
+
+def checksum(content: bytes | memoryview) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def wrong_files(result: UPath, files: dict[str, str]) -> dict[str, str]:
+    """What is wrong with each of `files` that does not match its checksum."""
+    faults = {}
+    for name, expected in files.items():
+        content = read_file(result / name)
+        if content is None:
+            faults[name] = "missing"
+        elif checksum(content) != expected:
+            faults[name] = "cut or altered"
+    return faults
+
+
+def find_damage(result: UPath) -> dict[str, str]:
+    """Read every file of a finished result, and say what is wrong with which."""
+    manifest = read_attribute(result, Manifest)
+    if manifest is None:
+        return {ROOT_FILE: "missing or damaged"}
+    faults = wrong_files(result, manifest.files)
+    for shard in range(manifest.shards):
+        if record := read_shard_record(result, shard):
+            faults |= wrong_files(result, record.files)
+    return faults
+
+
+def _read(path: UPath, kind: type[Document]) -> Document | None:
+    try:
+        return kind.model_validate_json(read_file(path) or b"")
+    except pydantic.ValidationError:
+        return None
