@@ -1,0 +1,37 @@
+"""Clinical scores that count pixels past a threshold, and so move with the noise."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import ndimage
+
+from quietct.errors import InputError
+
+EMPHYSEMA_HU = -950
+CALCIUM_HU = 130
+# A plaque's area counts once more for each of these that its brightest pixel reaches.
+DENSITY_STEPS_HU = (CALCIUM_HU, 200, 300, 400)
+SMALLEST_PLAQUE_MM2 = 1.0
+AGATSTON_STEP_MM = 3.0
+
+
+def emphysema_index(hu: ArrayLike, lung: ArrayLike) -> float:
+    """The percentage of the voxels in the mask `lung` that lie below -950 HU."""
+    voxels = np.asarray(hu)[np.asarray(lung, bool)]
+    if not voxels.size:
+        raise InputError("the lung mask is empty")
+    return 100 * float(np.mean(voxels < EMPHYSEMA_HU))
+
+
+def agatston_score(
+    hu: ArrayLike, region: ArrayLike, spacing_mm: tuple[float, float, float]
+) -> float:
+    """The calcium score of (z, y, x) within the mask `region`, scaled to slices 3 mm apart."""
+    stack = np.where(region, hu, 0)
+    score = 0.0
+    for image in stack:
+        plaques, count = ndimage.label(image >= CALCIUM_HU, np.ones((3, 3)))
+        area_mm2 = np.bincount(plaques.ravel())[1:] * spacing_mm[1] * spacing_mm[2]
+        peak_hu = ndimage.maximum(image, plaques, np.arange(1, count + 1))
+        weighted = area_mm2 * np.digitize(peak_hu, DENSITY_STEPS_HU)
+        score += weighted[area_mm2 >= SMALLEST_PLAQUE_MM2].sum()
+    return float(score * spacing_mm[0] / AGATSTON_STEP_MM)
