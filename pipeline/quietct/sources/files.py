@@ -1,25 +1,33 @@
 """Source files, wherever they are: on a disk, behind a URL, inside a zip, or gzipped."""
 
+import hashlib
 import io
 import lzma
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
+from pathlib import Path
+from stat import S_ISDIR
 from typing import IO, Any, NamedTuple
 
 from quietct.errors import InputError
+from quietct.sources.findings import Skipped, digest
 from quietct.sources.inflating import GZIP, Checkpoint, Inflating
 
 # Most headers fit in one request, and longer reads are made in one piece anyway.
 _REMOTE_BLOCK = 2**16
-_UNPACKING_ERRORS = (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+UNPACKING_ERRORS = (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
 
 class SourceChanged(InputError):  # noqa: N818
     """A file is gone, or is not the one that discovery saw. Discovery should look again."""
+
+    def __str__(self) -> str:
+        url, fate = self.args
+        return f"{url}: has {fate} since it was found; run again"
 
 
 class Damaged(InputError):  # noqa: N818
@@ -40,9 +48,26 @@ class SourceFile(NamedTuple):
     def __str__(self) -> str:
         return self.url if self.member is None else f"{self.url}/{self.member}"
 
+    def digest(self) -> str:
+        """A hash of the stored bytes."""
+        with open_stored(self) as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
 
-def is_local(url: str) -> bool:
-    return "://" not in url
+
+def common_source(files: Sequence[SourceFile]) -> str:
+    """The one file, or the folder that holds all of them."""
+    names = list({str(file) for file in files})
+    # `commonpath` would fold a URL's two slashes into one.
+    shared = os.path.commonprefix(names)  # noqa: RUF071
+    return shared if len(names) == 1 else shared.rpartition("/")[0] or "/"
+
+
+def set_aside(files: Sequence[SourceFile], reason: str) -> Skipped:
+    return Skipped(common_source(files), reason, tuple(dict.fromkeys(map(str, files))))
+
+
+def is_remote(url: str) -> bool:
+    return "://" in url
 
 
 def local_stamp(status: os.stat_result) -> str:
@@ -53,21 +78,46 @@ def remote_stamp(info: Mapping[str, Any]) -> str:
     return f"{info['size']}:{info.get('ETag') or info.get('mtime') or info.get('created')}"
 
 
+def stamp_now(url: str) -> str:
+    """The stamp of a file, or of all that a folder holds."""
+    try:
+        if not is_remote(url) and not S_ISDIR((status := Path(url).stat()).st_mode):
+            return local_stamp(status)
+        filesystem, path = filesystem_of(url)
+        info = filesystem.info(path)
+        if info["type"] != "directory":
+            return remote_stamp(info)
+        listing = sorted(filesystem.find(path, detail=True).items())
+        return digest(*[(name, remote_stamp(info)) for name, info in listing])
+    except FileNotFoundError as error:
+        raise SourceChanged(url, "gone") from error
+
+
 @contextmanager
 def opened(file: SourceFile) -> Iterator[IO[bytes]]:
     """The file's content, unpacked. Damage met while it is open is raised with the file's name."""
     try:
-        with ExitStack() as stack:
-            stream = stack.enter_context(open_stored(file))
-            if stream.read(3) == b"\x1f\x8b\x08":
-                stream.seek(0)
-                stream = inflated(stream, GZIP, file)
+        with open_stored(file) as stream:
+            gzipped = stream.read(3) == b"\x1f\x8b\x08"
             stream.seek(0)
-            yield stream
+            yield inflated(stream, GZIP, file) if gzipped else stream
     except Damaged as error:
         raise InputError(f"{file}: {error}") from error
-    except _UNPACKING_ERRORS as error:
+    except UNPACKING_ERRORS as error:
         raise InputError(f"{file}: cannot be unpacked ({error}); copy it again") from error
+
+
+def read_exactly(stream: IO[bytes], offset: int, length: int) -> bytes:
+    stream.seek(offset)
+    data = stream.read(length)
+    if len(data) < length:
+        raise Damaged("is cut off; copy it again")
+    return data
+
+
+def check_ending(stream: IO[bytes]) -> None:
+    """Read past what follows the pixels, since zip and gzip check their sums only at the end."""
+    stream.read(_REMOTE_BLOCK)
 
 
 def open_stored(file: SourceFile) -> IO[bytes]:
@@ -102,23 +152,29 @@ def _checkpoints(file: SourceFile, kind: int) -> dict[int, Checkpoint]:
 
 
 def _open_unchanged(url: str, stamp: str) -> IO[bytes]:
-    stream: Any
+    stream: IO[bytes]
     try:
-        if is_local(url):
+        if is_remote(url):
+            filesystem, path = filesystem_of(url)
+            stream = filesystem.open(path, block_size=_REMOTE_BLOCK)
+            found = remote_stamp(getattr(stream, "details", None) or filesystem.info(path))
+        else:
             # Opening through UPath takes as long as reading a whole header.
             stream = open(url, "rb")  # noqa: PTH123, SIM115
             found = local_stamp(os.fstat(stream.fileno()))
-        else:
-            from upath import UPath
-
-            path = UPath(url)
-            path.fs.invalidate_cache(path.path)
-            info = path.fs.info(path.path)
-            stream = path.fs.open(path.path, block_size=_REMOTE_BLOCK, size=info["size"])
-            found = remote_stamp(info)
     except FileNotFoundError as error:
-        raise SourceChanged(f"{url}: has gone since it was found; run again") from error
+        raise SourceChanged(url, "gone") from error
     if found != stamp:
         stream.close()
-        raise SourceChanged(f"{url}: has changed since it was found; run again")
-    return stream  # type: ignore[no-any-return]
+        raise SourceChanged(url, "changed")
+    return stream
+
+
+def filesystem_of(url: str) -> tuple[Any, str]:
+    """The file system of a URL, rid of what it remembered, and the path within it."""
+    # Children that read local files start sooner without this import.
+    from upath import UPath
+
+    path = UPath(url)
+    path.fs.invalidate_cache(path.path)
+    return path.fs, path.path

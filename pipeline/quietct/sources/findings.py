@@ -3,6 +3,8 @@
 import hashlib
 from dataclasses import dataclass
 
+OWN_OUTPUT = "quietct's own output; name it directly to denoise it again"
+
 
 @dataclass(frozen=True)
 class Series:
@@ -21,7 +23,11 @@ class Skipped:
 
     source: str
     reason: str
-    files: int = 1
+    paths: tuple[str, ...] = ()
+
+    @property
+    def files(self) -> int:
+        return len(self.paths) or 1
 
 
 @dataclass(frozen=True)

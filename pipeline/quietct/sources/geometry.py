@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from quietct.dtypes import Doubles
+from quietct.sources.files import Damaged
 from quietct.volume import Layout
 
 Vector = tuple[float, float, float]
@@ -14,6 +16,8 @@ Vector = tuple[float, float, float]
 # its neighbours by half a step or more.
 EVEN_TOLERANCE_STEPS = 0.2
 EVEN_TOLERANCE_MM = 0.11
+_NOTABLE_TILT_DEGREES = 0.5
+_LISTED_BREAKS = 5
 
 
 def axes_of(orientation: tuple[float, ...]) -> Doubles:
@@ -37,6 +41,21 @@ class Geometry:
     orientation: tuple[float, ...]
     origins_mm: tuple[Vector, ...]
     thicknesses_mm: tuple[float, ...] | None = None
+
+    @classmethod
+    def from_affine(cls, affine: Doubles, shape: tuple[int, int, int]) -> tuple[Self, range]:
+        """The geometry of an array, and the order that makes its slices ascend."""
+        count, rows, columns = shape
+        if not np.isfinite(affine).all() or abs(np.linalg.det(affine)) < 1e-15:
+            raise Damaged(f"has no usable geometry: its affine is {affine[:3].tolist()}")
+        lengths = np.linalg.norm(affine[:3, :2], axis=0)
+        orientation = tuple((affine[:3, :2] / lengths).T.ravel().tolist())
+        step = float(affine[:3, 2] @ axes_of(orientation)[2])
+        order = range(count)[:: 1 if step > 0 else -1]
+        origins = tuple(map(tuple, (affine[:3, 3] + np.outer(order, affine[:3, 2])).tolist()))
+        pixel_mm = float(lengths[1]), float(lengths[0])
+        thickness = (abs(step),) if count == 1 else None
+        return cls(rows, columns, pixel_mm, orientation, origins, thickness), order
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -85,3 +104,33 @@ class Geometry:
         affine[:3, 2] = np.subtract(last, first) / steps if steps else normal * self.step_mm
         affine[:3, 3] = first
         return affine
+
+    @property
+    def oddities(self) -> list[str]:
+        """Each way in which this is not an even, upright stack. Slices are counted from 1."""
+        if self.shape[0] == 1:
+            return ["a single slice"]
+        breaks = [run.start for run in self.layout.runs[1:]]
+        found = [self._describe_break(z) for z in breaks[:_LISTED_BREAKS]]
+        if len(breaks) > _LISTED_BREAKS:
+            found.append(f"{len(breaks) - _LISTED_BREAKS} more gaps or changes of thickness")
+        if not breaks and self.step_mm is None:
+            steps = np.diff(self.positions_mm)
+            found.append(f"uneven steps, from {steps.min():.4g} to {steps.max():.4g} mm")
+        if self.tilt_degrees >= _NOTABLE_TILT_DEGREES:
+            found.append(f"tilted by {self.tilt_degrees:.1f} degrees")
+        return found
+
+    def _describe_break(self, z: int) -> str:
+        positions, thicknesses = self.positions_mm, self.thicknesses_mm
+        where = f"slices {z} and {z + 1} (at {positions[z - 1]:g} and {positions[z]:g} mm)"
+        if thicknesses and thicknesses[z - 1] != thicknesses[z]:
+            change = f"from {thicknesses[z - 1]:g} to {thicknesses[z]:g} mm"
+            return f"the thickness changes {change} between {where}"
+        step = positions[z] - positions[z - 1]
+        usual = float(np.diff(positions[max(z - 2, 0) : z + 2]).min())
+        missing = max(1, round(step / usual) - 1)
+        return (
+            f"a gap: {where} are {step:.4g} mm apart and their neighbours {usual:.4g} mm, "
+            f"so {missing} may be missing"
+        )

@@ -1,6 +1,5 @@
 """A scan in files: what is known of it from headers, and the way to its pixels."""
 
-import os
 from dataclasses import dataclass
 from importlib import import_module
 from statistics import median_low
@@ -9,7 +8,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from quietct.dtypes import Floats, Mask
-from quietct.sources.files import SourceFile
+from quietct.sources.dicom.stored import Stored
+from quietct.sources.files import Damaged, SourceChanged, SourceFile, common_source, stamp_now
 from quietct.sources.findings import Series, digest
 from quietct.sources.geometry import Geometry
 from quietct.volume import Layout
@@ -23,6 +23,7 @@ class Plane(NamedTuple):
     file: SourceFile
     frame: int
     rescale: tuple[float, float] | None
+    stored: Stored | None = None
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Scan:
     geometry: Geometry
     planes: tuple[Plane, ...]
     part: int = 0
-    oddities: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
     burned_in: frozenset[int] = frozenset()
 
     @property
@@ -65,9 +66,20 @@ class Scan:
         return median_low(thicknesses) if thicknesses else None
 
     @property
+    def oddities(self) -> tuple[str, ...]:
+        """What a user should know about the scan. None of it names a file or a patient."""
+        return (*self.geometry.oddities, *self.notes)
+
+    @property
     def step_hu(self) -> float | None:
         """The finest step between stored values, or None for a source of floats."""
         return min((abs(plane.rescale[0]) for plane in self.planes if plane.rescale), default=None)
+
+    def check_unchanged(self) -> None:
+        """Raise SourceChanged if any file is not as discovery saw it. This reads none of them."""
+        for url, stamp in {file.url: file.stamp for file in self.files}.items():
+            if stamp_now(url) != stamp:
+                raise SourceChanged(url, "changed")
 
     def read(self, slices: range) -> tuple[Floats, Mask]:
         """The HU of consecutive slices and their padding mask, both (z, y, x)."""
@@ -75,7 +87,7 @@ class Scan:
         reader = import_module(f"quietct.sources.{_READERS[self.format]}")
         shape = (len(slices), *self.geometry.shape[1:])
         hu, padding = np.empty(shape, np.float32), np.empty(shape, np.bool_)
-        images = reader.read_planes(self.planes[slices.start : slices.stop])
+        images = reader.read_planes(self.planes[slices.start : slices.stop]) if slices else ()
         for z, image in enumerate(images):
             hu[z], padding[z] = image
         return hu, padding
@@ -108,6 +120,7 @@ def to_stored(hu: Floats, rescale: tuple[float, float]) -> np.ndarray:
     return np.asarray(np.rint((hu.astype(np.float64) - intercept) / slope))
 
 
-def common_source(files: tuple[SourceFile, ...]) -> str:
-    names = [str(file) for file in files]
-    return names[0] if len(names) == 1 else os.path.commonprefix(names).rpartition("/")[0]
+def finite(hu: Floats) -> Floats:
+    if not np.isfinite(hu).all():
+        raise Damaged("holds NaN or infinite values, or lacks some; fill them in, with -1024 say")
+    return hu

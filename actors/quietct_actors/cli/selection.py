@@ -1,0 +1,81 @@
+"""The options by which `denoise` and `inspect` choose scans."""
+
+import re
+from collections.abc import Callable
+from functools import wraps
+from math import inf
+from typing import Any
+
+import click
+
+
+class _Range(click.ParamType):
+    """`3`, `1-3`, `1-` or `-3`."""
+
+    name = "range"
+
+    def convert(self, value: str, param: Any, ctx: Any) -> tuple[float, float]:
+        match = re.fullmatch(r"(\d*\.?\d+)?(-?)(\d*\.?\d+)?", re.sub(r"\s|mm$", "", value))
+        low, dash, high = match.groups() if match else (None, None, None)
+        ends = float(low or 0), float(high or inf) if dash else float(low or 0)
+        if not (low or high) or (high and not dash) or ends[0] > ends[1]:
+            self.fail(f"{value!r} is no range: write it as 3, 1-3, 1- or -3", param, ctx)
+        return ends
+
+
+_OPTIONS = (
+    click.option(
+        "--description",
+        "descriptions",
+        metavar="TEXT",
+        multiple=True,
+        help="Take series whose description holds TEXT (any case; * and ? are wild). Repeatable.",
+    ),
+    click.option(
+        "--not-description",
+        "not_descriptions",
+        metavar="TEXT",
+        multiple=True,
+        help="Leave series whose description holds TEXT. Repeatable.",
+    ),
+    click.option(
+        "--kernel",
+        "kernels",
+        metavar="TEXT",
+        multiple=True,
+        help="Take scans whose kernel holds TEXT. Repeatable.",
+    ),
+    click.option(
+        "--thickness", type=_Range(), help="Take slices this thick, in mm: 3, 1-3, 1- or -3."
+    ),
+    click.option("--slices", type=_Range(), help="Take scans with this many slices, such as 50-."),
+    click.option(
+        "--from-list", metavar="FILE", help="Take the series UIDs or paths in FILE, one a line."
+    ),
+    click.option("--limit", metavar="N", type=click.IntRange(1), help="Take the first N scans."),
+)
+
+
+def selection_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the options to a command, which gets them as one `selection`."""
+
+    @wraps(command)
+    def with_selection(*args: Any, **options: Any) -> Any:
+        from quietct.sources.selection import Selection, read_list
+
+        listing = options.pop("from_list")
+        selection = Selection(
+            options.pop("descriptions"),
+            options.pop("not_descriptions"),
+            options.pop("kernels"),
+            options.pop("thickness"),
+            options.pop("slices") or (0, inf),
+            None if listing is None else read_list(listing),
+            options.pop("limit"),
+        )
+        return command(*args, selection=selection, **options)
+
+    decorated: Callable[..., Any] = with_selection
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated

@@ -1,0 +1,130 @@
+"""What discovery has seen so far, kept on disk, since millions of headers do not fit in memory."""
+
+import pickle
+import re
+import sqlite3
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from quietct.sources.dicom.header import Header
+from quietct.sources.findings import Failed, Skipped
+from quietct.sources.scan import Scan
+from quietct.sources.survey import Archive, survey
+from quietct.sources.walking import Entry, Stray
+
+_SCHEMA = """
+CREATE TABLE grouped (key BLOB, place BLOB, content BLOB);
+CREATE INDEX by_key ON grouped (key, place);
+CREATE TABLE loose (place BLOB, content BLOB);
+CREATE TABLE slice_names (folder BLOB, pattern BLOB, PRIMARY KEY (folder, pattern));
+"""
+_SCAN_ENDINGS = (".dcm", ".dicom", ".ima", ".nii", ".nii.gz", ".zip")
+_NUMBER = re.compile(rb"[0-9a-fA-F]*[0-9][0-9a-fA-F]*")
+
+
+class Rows(NamedTuple):
+    """A surveyed batch as the catalogue stores it. Whoever surveys the batch does this work too."""
+
+    files: int
+    grouped: list[tuple[bytes, bytes, bytes]]
+    loose: list[tuple[bytes, bytes]]
+    slice_names: set[tuple[bytes, bytes]]
+    archives: list[Archive]
+
+
+def survey_batch(batch: tuple[Sequence[Entry], Collection[str]]) -> Rows:
+    """The rows of some entries, given those of them that the user named."""
+    rows = Rows(len(batch[0]), [], [], set(), [])
+    groups: dict[str, list[Header | Scan]] = {}
+    for found in survey(*batch):
+        if isinstance(found, Header):
+            groups.setdefault(found.key, []).append(found)
+            if not found.own_output:
+                rows.slice_names.add(_name_pattern(str(found.file)))
+        elif isinstance(found, Scan):
+            groups.setdefault(found.identity, []).append(found)
+        elif isinstance(found, Archive):
+            rows.archives.append(found)
+        else:
+            path = found.path if isinstance(found, Stray) else found.source
+            rows.loose.append((_name_pattern(path)[0], pickle.dumps(found)))
+    for key, group in groups.items():
+        place = min(map(_place, group))
+        rows.grouped.append((key.encode(), _encoded(place), pickle.dumps(group)))
+    return rows
+
+
+class Catalogue:
+    def __init__(self) -> None:
+        # With no name, SQLite uses a file that only this process can reach, and that dies with it.
+        self._database = sqlite3.connect("", check_same_thread=False)
+        self._database.executescript(_SCHEMA)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def add(self, rows: Rows) -> None:
+        self._database.executemany("INSERT INTO grouped VALUES (?, ?, ?)", rows.grouped)
+        self._database.executemany("INSERT INTO loose VALUES (?, ?)", rows.loose)
+        self._database.executemany("REPLACE INTO slice_names VALUES (?, ?)", rows.slice_names)
+
+    def groups(self) -> Iterator[list[Any]]:
+        """The headers of each series, or the copies of each other scan, in the order of paths."""
+        query = self._database.execute
+        for (key,) in query("SELECT key FROM grouped GROUP BY key ORDER BY min(place), key"):
+            contents = query("SELECT content FROM grouped WHERE key = ? ORDER BY place", (key,))
+            yield [one for (content,) in contents for one in pickle.loads(content)]
+
+    def is_wanted(self, header: Header, named: Collection[str]) -> bool:
+        """Our own output is wanted if the user named it, or a folder with no other CT in it."""
+        if not header.own_output or str(header.file) in named:
+            return True
+        folder = str(header.file).rpartition("/")[0]
+        return folder in named and not self._patterns(_encoded(folder))
+
+    def loose_files(self) -> Iterator[Skipped | Failed]:
+        """What belongs to no series, with a folder's files that share a reason taken together."""
+        rows = self._database.execute("SELECT place, content FROM loose ORDER BY place, rowid")
+        for folder, group in groupby(rows, lambda row: row[0]):
+            patterns = self._patterns(folder)
+            skipped: dict[str, list[str]] = {}
+            for found in dict.fromkeys(pickle.loads(content) for _, content in group):
+                judged = _judge(found, patterns) if isinstance(found, Stray) else found
+                if isinstance(judged, Failed):
+                    yield judged
+                else:
+                    skipped.setdefault(judged.reason, []).append(judged.source)
+            for reason, paths in skipped.items():
+                source = paths[0] if len(paths) == 1 else paths[0].rpartition("/")[0]
+                yield Skipped(source, reason, tuple(paths))
+
+    def _patterns(self, folder: bytes) -> set[bytes]:
+        rows = self._database.execute("SELECT pattern FROM slice_names WHERE folder = ?", (folder,))
+        return {pattern for (pattern,) in rows}
+
+
+def _place(found: Header | Scan) -> str:
+    return f"{found.source}/{found.part:6}" if isinstance(found, Scan) else str(found.file)
+
+
+def _judge(stray: Stray, patterns: set[bytes]) -> Skipped | Failed:
+    """A file with nothing left to know it by may still be known by its name."""
+    name = stray.path.rpartition("/")[2]
+    like_its_neighbours = _name_pattern(stray.path)[1] in patterns
+    named_as_scan = stray.blank and name.lower().endswith(_SCAN_ENDINGS)
+    if name.startswith(".") or not (like_its_neighbours or named_as_scan):
+        return Skipped(stray.path, stray.reason)
+    cause = f"is named like a scan's file but is {stray.reason}, so it is cut off or damaged"
+    return Failed(stray.path, f"{stray.path}: {cause}; copy it again or remove it")
+
+
+def _name_pattern(path: str) -> tuple[bytes, bytes]:
+    """A file's folder, and its name without its numbers."""
+    folder, _, name = _encoded(path).rpartition(b"/")
+    return folder, _NUMBER.sub(b"#", name)
+
+
+def _encoded(path: str) -> bytes:
+    # Names from old CDs are often not UTF-8, and SQLite refuses those as text.
+    return path.encode(errors="surrogateescape")

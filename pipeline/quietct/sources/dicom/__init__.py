@@ -1,0 +1,1 @@
+"""DICOM: headers, what they mean, how slices stack into scans, and pixels."""

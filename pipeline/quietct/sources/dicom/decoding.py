@@ -1,0 +1,92 @@
+"""Decoding one compressed frame. This runs in a child process, since decoders can abort."""
+
+import struct
+
+import numpy as np
+
+from quietct.sources.dicom.stored import JPEG_2000_START, JPEG_START, Encoding
+from quietct.sources.files import Damaged
+
+_JPEG = "1.2.840.10008.1.2.4."
+_RLE = "1.2.840.10008.1.2.5"
+_ENCAPSULATED_UNCOMPRESSED = "1.2.840.10008.1.2.1.98"
+# The transfer syntax of each start-of-frame marker: baseline, extended, lossless and JPEG-LS.
+_SYNTAX_BY_MARKER = {0xC0: "50", 0xC1: "51", 0xC3: "57", 0xF7: "81"}
+_RETIRED_MARKERS = {0xC2, 0xC5, 0xC6, 0xC7, 0xC9, 0xCA, 0xCB, 0xCD, 0xCE, 0xCF}
+_JP2_START = b"\0\0\0\x0cjP"
+_END = b"\xff\xd9"
+
+
+def decode_frame(data: bytes, encoding: Encoding) -> np.ndarray:
+    # pydicom loads every decoder's native library, which the parent process has no need of.
+    from pydicom.encaps import encapsulate
+    from pydicom.pixels import get_decoder
+    from pydicom.uid import UID
+
+    if encoding.syntax == _ENCAPSULATED_UNCOMPRESSED:
+        syntax, source = UID("1.2.840.10008.1.2.1"), data
+    else:
+        syntax, source = UID(_true_syntax(data, encoding)), encapsulate([data], has_bot=False)
+    try:
+        values, _ = get_decoder(syntax).as_array(
+            source,
+            rows=encoding.rows,
+            columns=encoding.columns,
+            samples_per_pixel=1,
+            number_of_frames=1,
+            bits_allocated=8 * int(encoding.dtype[2]),
+            bits_stored=encoding.bits_stored,
+            pixel_representation=int(encoding.signed),
+            photometric_interpretation="MONOCHROME2",
+            pixel_keyword="PixelData",
+        )
+    except (RuntimeError, ValueError, StopIteration) as error:
+        if syntax == _JPEG + "51" and "pylibjpeg" not in get_decoder(syntax).available_plugins:
+            raise Damaged(
+                "is 12-bit lossy JPEG, which needs the package pylibjpeg-libjpeg: "
+                "pip install 'quietct[jpeg12]'"
+            ) from error
+        cause = " ".join(str(error).split()).rpartition("plugins: ")[2]
+        raise Damaged(f"its pixels cannot be decoded ({cause}); export it again") from error
+    return values
+
+
+def _true_syntax(data: bytes, encoding: Encoding) -> str:
+    """The syntax that the frame is really in. Its size and its end are checked on the way.
+
+    Decoders allocate whatever size a stream claims, and fill in the rest of a cut one with grey.
+    """
+    try:
+        if data.startswith(JPEG_START):
+            syntax, size = _jpeg_frame(data)
+        elif data.startswith((JPEG_2000_START, _JP2_START)):
+            start = data.index(JPEG_2000_START)
+            right, bottom, left, top = struct.unpack_from(">4I", data, start + 8)
+            high_throughput = data[start + 6] & 0x40
+            syntax, size = "203" if high_throughput else "91", (bottom - top, right - left)
+        elif encoding.syntax == _RLE or data[:8] == struct.pack("<2I", int(encoding.dtype[2]), 64):
+            return _RLE
+        else:
+            raise Damaged(
+                f"its pixels are damaged, or in a transfer syntax ({encoding.syntax!r}) that is "
+                "not JPEG, JPEG-LS, JPEG 2000 or RLE; export it uncompressed"
+            )
+    except (struct.error, IndexError) as error:
+        raise Damaged("its compressed pixels have a damaged header; export it again") from error
+    if size != (encoding.rows, encoding.columns):
+        raise Damaged(
+            f"its compressed pixels claim {size[0]}x{size[1]} and its header "
+            f"{encoding.rows}x{encoding.columns}; export it again"
+        )
+    if _END not in data.rstrip(b"\0")[-16:]:
+        raise Damaged("its compressed pixels are cut off; export it again")
+    return _JPEG + syntax
+
+
+def _jpeg_frame(data: bytes) -> tuple[str, tuple[int, int]]:
+    at = 2
+    while (marker := data[at + 1]) not in _SYNTAX_BY_MARKER:
+        if marker in _RETIRED_MARKERS:
+            raise Damaged("is in a retired kind of JPEG, which has no decoder; convert it first")
+        at += 1 if marker == 0xFF else 2 + struct.unpack_from(">H", data, at + 2)[0]
+    return _SYNTAX_BY_MARKER[marker], struct.unpack_from(">2H", data, at + 5)

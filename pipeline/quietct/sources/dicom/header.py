@@ -1,0 +1,204 @@
+"""What a DICOM file's header says: its slices, or why it has none to give."""
+
+import math
+from functools import lru_cache
+from typing import IO, NamedTuple
+
+from quietct.sources.dicom import triage
+from quietct.sources.dicom.elements import UNDEFINED, Elements, Parser, Tag
+from quietct.sources.dicom.stored import Stored, compressed_frames, native_frames, read_encoding
+from quietct.sources.dicom.values import binary, code, number, numbers, raw, text
+from quietct.sources.files import UNPACKING_ERRORS, Damaged, SourceFile, is_inflated
+from quietct.sources.findings import Series, SetAside, digest
+from quietct.sources.geometry import Vector
+
+# Anonymisers reuse UIDs, so a series is also known by its patient and study.
+_OWNER = (
+    Tag.PATIENT_ID, Tag.PATIENT_ID_ISSUER, Tag.PATIENT_NAME, Tag.BIRTH_DATE, Tag.STUDY,
+    Tag.STUDY_DATE, Tag.STUDY_ID, Tag.ACCESSION, Tag.SERIES, Tag.SERIES_NUMBER,
+)  # fmt: skip
+_VARIANT = (
+    Tag.STUDY_TIME, Tag.FRAME_OF_REFERENCE, Tag.STACK, Tag.KVP, Tag.KEV, Tag.CARDIAC_PHASE,
+    Tag.RESPIRATORY_PHASE, Tag.DESCRIPTION, Tag.IMAGE_TYPE, Tag.FRAME_TYPE,
+)  # fmt: skip
+_AFTER_MODALITY = Tag.MODALITY + 1
+
+
+class Slice(NamedTuple):
+    """One CT image. The fields from `acquisition` to `variant` can tell phases apart."""
+
+    file: SourceFile
+    frame: int
+    instance_uid: str
+    series: Series
+    stored: Stored
+    rescale: tuple[float, float]
+    origin_mm: Vector
+    orientation: tuple[float, ...]
+    pixel_mm: tuple[float, float]
+    thickness_mm: float | None
+    acquisition: float
+    temporal: float
+    time: str
+    instance_number: float
+    variant: tuple[bytes, ...]
+    burned_in: bool
+    lossy: bool
+
+
+class Header(NamedTuple):
+    """A CT file of the series with the hash `key`.
+
+    A file with `damage` still has slices if enough of it remains to place them.
+    """
+
+    key: str
+    file: SourceFile
+    series: Series
+    own_output: bool
+    slices: tuple[Slice, ...] = ()
+    damage: str | None = None
+
+
+def read_header(file: SourceFile, stream: IO[bytes], head: bytes, start: int) -> Header | None:
+    """The header of a CT file, or None for a file that only began like DICOM.
+
+    Raises SetAside if it is no CT scan, and Damaged if too little remains to tell its series.
+    """
+    parser = Parser(file, stream, head, start)
+    elements = parser.elements
+    marked = head[:start].endswith(b"DICM")
+    try:
+        parser.read_meta()
+        parser.read_until(_AFTER_MODALITY)
+        known = any(raw(elements, tag) for tag in (Tag.MEDIA_CLASS, Tag.SOP_CLASS, Tag.MODALITY))
+        if not known and not marked:
+            return None
+        _set_aside(triage.why_not_ct(elements))
+        slices, damage = _read_slices(file, parser)
+    except (Damaged, *UNPACKING_ERRORS) as error:
+        if not marked and not elements.keys() & {Tag.MEDIA_CLASS, Tag.SOP_CLASS}:
+            return None
+        _set_aside(triage.why_not_ct(elements) or triage.why_not_slice(elements))
+        if Tag.SERIES_NUMBER not in elements:
+            raise
+        slices, damage = (), str(error)
+    key = _key(tuple([raw(elements, tag) for tag in _OWNER]))
+    return Header(key, file, _series(elements), triage.is_own_output(elements), slices, damage)
+
+
+def _set_aside(reason: str | None) -> None:
+    if reason:
+        raise SetAside(reason)
+
+
+def _read_slices(file: SourceFile, parser: Parser) -> tuple[tuple[Slice, ...], str | None]:
+    start, length = parser.read_to_pixels()
+    frames = _frames(parser.elements)
+    reasons = [triage.why_not_slice(frame) for frame in frames]
+    _set_aside(reasons[0] if all(reasons) else None)
+    encoding, count = read_encoding(parser, length)
+    if count != len(frames):
+        raise Damaged(f"claims {count} frames and gives the positions of {len(frames)}")
+    damage = None
+    try:
+        if length == UNDEFINED:
+            stored = compressed_frames(encoding, count, parser.stream, start)
+        else:
+            size = None if is_inflated(parser.stream) else file.size
+            stored = native_frames(encoding, count, (start, length), size)
+    except (Damaged, *UNPACKING_ERRORS) as error:
+        stored, damage = [Stored(encoding, (), last=False)] * count, str(error)
+    slices = [
+        _slice(file, index, frame, stored[index], parser.order)
+        for index, frame in enumerate(frames)
+        if not reasons[index]
+    ]
+    return tuple(slices), damage
+
+
+def _frames(elements: Elements) -> list[Elements]:
+    """For each frame, the file's elements under the shared groups under its own."""
+    if not elements.get(Tag.FRAME_GROUPS) and not elements.get(Tag.SHARED_GROUPS):
+        return [elements]
+    shared = elements | (elements.get(Tag.SHARED_GROUPS) or [{}])[0]
+    return [shared | own for own in elements.get(Tag.FRAME_GROUPS) or [{}]]
+
+
+def _slice(file: SourceFile, index: int, frame: Elements, stored: Stored, order: str) -> Slice:
+    origin, orientation = numbers(frame, Tag.POSITION), numbers(frame, Tag.ORIENTATION)
+    spacing = numbers(frame, Tag.PIXEL_SPACING)
+    if not raw(frame, Tag.POSITION) and "SECONDARY" in triage.image_type(frame):
+        raise SetAside("a picture with no position in the patient")
+    if len(origin) != 3:
+        raise _invalid(frame, Tag.POSITION, "ImagePositionPatient", "its place is unknown")
+    if not _is_orientation(orientation):
+        raise _invalid(frame, Tag.ORIENTATION, "ImageOrientationPatient", "its plane is unknown")
+    if len(spacing) != 2 or min(spacing) <= 0:
+        raise _invalid(frame, Tag.PIXEL_SPACING, "PixelSpacing", "its scale is unknown")
+    slope, intercept = number(frame, Tag.SLOPE), number(frame, Tag.INTERCEPT)
+    if intercept is None:
+        raise _invalid(frame, Tag.INTERCEPT, "RescaleIntercept", "its HU are unknown")
+    if not slope:
+        raise _invalid(frame, Tag.SLOPE, "RescaleSlope", "its HU are unknown")
+    thickness = number(frame, Tag.THICKNESS)
+    return Slice(
+        file,
+        index,
+        code(frame, Tag.SOP_INSTANCE),
+        _series(frame),
+        stored,
+        (slope, intercept),
+        origin,
+        orientation,
+        spacing,
+        thickness if thickness and thickness > 0 else None,
+        binary(frame, Tag.FRAME_ACQUISITION, order + "H") or number(frame, Tag.ACQUISITION) or 0,
+        binary(frame, Tag.TEMPORAL_INDEX, order + "I") or number(frame, Tag.TEMPORAL_POSITION) or 0,
+        _time(frame),
+        number(frame, Tag.INSTANCE_NUMBER) or 0,
+        tuple([frame.get(tag, b"") for tag in _VARIANT]),
+        raw(frame, Tag.BURNED_IN).upper() == b"YES",
+        raw(frame, Tag.LOSSY) == b"01",
+    )
+
+
+def _invalid(frame: Elements, tag: int, name: str, outcome: str) -> Damaged:
+    found = f"the {name} {text(frame, tag)[:80]!r}" if raw(frame, tag) else f"no {name}"
+    return Damaged(f"has {found}, so {outcome}; export it again")
+
+
+@lru_cache(maxsize=256)
+def _is_orientation(cosines: tuple[float, ...]) -> bool:
+    if len(cosines) != 6:
+        return False
+    row, column = cosines[:3], cosines[3:]
+    dot = sum(a * b for a, b in zip(row, column, strict=True))
+    return max(abs(dot), abs(math.hypot(*row) - 1), abs(math.hypot(*column) - 1)) < 0.02
+
+
+def _time(frame: Elements) -> str:
+    """Text that sorts by the time of acquisition."""
+    whole = code(frame, Tag.FRAME_DATETIME) or code(frame, Tag.ACQUISITION_DATETIME)
+    clock = code(frame, Tag.ACQUISITION_TIME) or code(frame, Tag.CONTENT_TIME)
+    return whole or code(frame, Tag.ACQUISITION_DATE) + clock
+
+
+@lru_cache(maxsize=256)
+def _key(owner: tuple[bytes, ...]) -> str:
+    # Programs that rewrite a file add or drop a name's empty last components.
+    return digest(*[value.rstrip(b"^=") for value in owner])
+
+
+def _series(frame: Elements) -> Series:
+    series_number = number(frame, Tag.SERIES_NUMBER)
+    return _shared_series(
+        text(frame, Tag.STUDY),
+        text(frame, Tag.SERIES),
+        None if series_number is None else int(series_number),
+        text(frame, Tag.DESCRIPTION),
+        text(frame, Tag.KERNEL),
+    )
+
+
+_shared_series = lru_cache(maxsize=256)(Series)
