@@ -32,7 +32,9 @@ class ArrayVolume:
         padding: ArrayLike | None = None,
     ) -> Self:
         """Check the arguments that `quietct.denoise` describes."""
-        pixels = np.asarray(hu)
+        if padding is None and np.ma.isMaskedArray(hu):
+            padding = np.ma.getmaskarray(hu)
+        pixels = _as_array(hu, "hu")
         if pixels.ndim not in (2, 3):
             raise InputError(f"the array has shape {pixels.shape}: give (y, x) or (z, y, x)")
         if pixels.size == 0:
@@ -50,8 +52,15 @@ class ArrayVolume:
         return hu, np.array(self.padding[chosen], order="C")
 
 
+def _as_array(values: ArrayLike, name: str, dtype: type | None = None) -> NDArray[Any]:
+    try:
+        return np.asarray(values, dtype)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} is no array of numbers: {error}") from None
+
+
 def _checked_padding(padding: ArrayLike | None, shape: tuple[int, ...]) -> Mask:
-    mask = np.zeros(shape, dtype=bool) if padding is None else np.asarray(padding)
+    mask = np.zeros(shape[1:], dtype=bool) if padding is None else _as_array(padding, "padding")
     if mask.dtype != bool or mask.shape not in (shape, shape[1:]):
         raise InputError(
             f"padding is {mask.dtype} of shape {mask.shape}: "
@@ -61,7 +70,7 @@ def _checked_padding(padding: ArrayLike | None, shape: tuple[int, ...]) -> Mask:
 
 
 def _check_values(stack: NDArray[Any], padding: Mask) -> None:
-    if stack.dtype.kind != "f":
+    if stack.dtype.kind != "f" and stack.itemsize <= 4:
         return
     for z, (image, mask) in enumerate(zip(stack, padding, strict=True)):
         usable = (np.abs(image) <= np.float32(LARGEST_VALUE)) | mask
@@ -79,14 +88,14 @@ def _checked_layout(
     count, height, width = (1, *shape)[-3:]
     pixel_mm = positions = None
     if spacing_mm is not None:
-        spacing = np.asarray(spacing_mm, dtype=float)
+        spacing = _as_array(spacing_mm, "spacing_mm", float)
         if spacing.shape not in ((2,), (3,)) or not np.all((spacing > 0) & (spacing < np.inf)):
             raise InputError(f"spacing_mm is {spacing_mm}: give positive (z, y, x) or (y, x)")
         pixel_mm = float(spacing[-2]), float(spacing[-1])
         if len(spacing) == 3:
             positions = tuple((spacing[0] * np.arange(count)).tolist())
     if positions_mm is not None:
-        given = np.asarray(positions_mm, dtype=float)
+        given = _as_array(positions_mm, "positions_mm", float)
         if given.shape != (count,) or not np.isfinite(given).all():
             raise InputError(f"positions_mm must be {count} finite numbers, one for each slice")
         steps = np.diff(given)

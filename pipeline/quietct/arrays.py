@@ -44,6 +44,7 @@ def denoise(
             method, dictionaries and settings. The noise is measured on `hu`.
         positions_mm: Where each slice lies, if the steps are uneven. Patches never span a gap.
         padding: True where a pixel is not part of the image. Such pixels come back exactly.
+            A masked array's mask is the default.
         workers: The number of threads, every core by default. The pixels do not depend on it.
         settings: The method's own, as `quietct methods` lists them.
 

@@ -12,6 +12,8 @@ from quietct.volume import Volume
 
 def settings_for(model: Model[Any], method: str | None, changes: Mapping[str, object]) -> Settings:
     """The model's settings with a user's changes, which may not be to how it was learned."""
+    if not isinstance(model, Model):
+        raise InputError(f"model is {model!r}: give what `learn` or `load_model` returns")
     if method not in (None, model.method):
         raise InputError(f"the model is for {model.method}, not {method}: leave out the method")
     before: Settings = model.settings

@@ -15,7 +15,7 @@ from quietct.methods.borders import cropped, mirrored
 from quietct.methods.filter_banks import BLOCK, Bank
 from quietct.methods.method import Arrays, Method, Model, Spread
 from quietct.methods.slicewise import measure_level, sampled_slices, slice_by_slice
-from quietct.methods.training import Atoms, LearningSettings, SparsityLimit
+from quietct.methods.training import Atoms, LearningSettings, SparsityLimit, TrainingAtoms
 from quietct.methods.wavelet import Threshold, soft_threshold
 from quietct.slab import Sample
 from quietct.sparse.pursuit import Coder, Codes
@@ -24,15 +24,15 @@ MARGIN = 2 * BLOCK
 
 
 class FramesSettings(LearningSettings, frozen=True):
-    learned = LearningSettings.learned | {"bank", "training_atoms"}
+    learned = LearningSettings.learned | {"bank"}
 
     atoms: Atoms = 128
     bank: Annotated[Bank, Field(description="The filter bank G: db4, db8, coif5 or elt")] = "coif5"
-    training_atoms: Annotated[SparsityLimit, Field(description="Atoms a code in learning")] = 2
+    training_atoms: TrainingAtoms = 2
     mse_limit: Annotated[
         float, Field(ge=0, le=1e4, description="ORMP stops at this MSE, in units of sigma squared")
     ] = 0.425
-    max_atoms: SparsityLimit = 24
+    max_atoms: SparsityLimit = 63
     threshold: Threshold = 1.5
     shrink: Annotated[
         Literal["orthogonal", "weights"],
@@ -45,9 +45,7 @@ def learn(sample: Sample, settings: FramesSettings, spread: Spread) -> Arrays:
     for image, padding in sampled_slices(sample):
         padded = filter_banks.squares(mirrored(padding, MARGIN, BLOCK), BLOCK).any(axis=(2, 3))
         parts.append(_without_low_pass(_blocks(image, settings.bank)[~padded]))
-    frame = settings.learn_atoms(
-        np.concatenate(parts), settings.training_atoms, algorithm="mod", order_recursive=True
-    )
+    frame = settings.learn_atoms(np.concatenate(parts), algorithm="mod", order_recursive=True)
     return {**measure_level(sample, settings), "frame_atoms": frame}
 
 

@@ -8,20 +8,24 @@ from quietct.dtypes import Floats
 from quietct.methods.method import Arrays, Method, Model, Spread
 from quietct.methods.patch_coding import PatchSettings, Tolerance, code_structure
 from quietct.methods.slicewise import measure_level, sampled_slices, slice_by_slice
-from quietct.methods.training import draw_patches
+from quietct.methods.training import SparsityLimit, TrainingAtoms, draw_patches
 from quietct.slab import Sample
 
 
 class KsvdSettings(PatchSettings, frozen=True):
+    training_atoms: TrainingAtoms = 20
+    max_atoms: SparsityLimit = 64
     tolerance: Tolerance = 1.15
 
 
 def learn(sample: Sample, settings: KsvdSettings, spread: Spread) -> Arrays:
     level = measure_level(sample, settings)
+    limit = settings.error_limit(float(level["sigma"]))
+    patches = draw_patches(sampled_slices(sample), settings.patch, settings)
     atoms = settings.learn_atoms(
-        draw_patches(sampled_slices(sample), settings.patch, settings),
-        settings.max_atoms,
-        max_error=settings.error_limit(float(level["sigma"])),
+        # The rest would get no atom, and so teach nothing.
+        patches[np.linalg.norm(patches, axis=1) > limit],
+        max_error=limit,
         initial=overcomplete_dct(settings.patch, settings.atoms),
     )
     return {**level, "structure_atoms": atoms}

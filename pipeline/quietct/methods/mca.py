@@ -18,16 +18,17 @@ from quietct.methods.l_curve import choose_weight
 from quietct.methods.method import Arrays, Method, Model, Spread
 from quietct.methods.patch_coding import code_structure
 from quietct.methods.slicewise import measure_level, sampled_slices, slice_by_slice
-from quietct.methods.training import SparsityLimit, draw_patches
+from quietct.methods.training import draw_patches
 from quietct.methods.tv import smooth
 from quietct.slab import Sample
 
 # Canny's thresholds on Sobel's gradient, in units of sigma: a step of sigma gives about 2.6.
 CANNY_LOW, CANNY_HIGH = 2, 4
+EDGE_TRAINING_ATOMS = 2
 
 
 class McaSettings(EdgeSettings, frozen=True):
-    learned = EdgeSettings.learned | {"tv_weight", "training_atoms", "scales"}
+    learned = EdgeSettings.learned | {"tv_weight", "scales"}
 
     tv_weight: Annotated[
         float | None,
@@ -35,7 +36,6 @@ class McaSettings(EdgeSettings, frozen=True):
             gt=0, le=100, description="TV's lambda in units of sigma; the L-curve's if not given"
         ),
     ] = None
-    training_atoms: Annotated[SparsityLimit, Field(description="Atoms a code in learning")] = 3
     scales: Annotated[
         int, Field(ge=3, le=6, description="Curvelet scales; edges are learned from the finest two")
     ] = 3
@@ -57,13 +57,12 @@ def learn(sample: Sample, settings: McaSettings, spread: Spread) -> Arrays:
     busiest = max((image for image, _ in slices), key=lambda image: image.std())
     weight = settings.tv_weight or choose_weight(busiest, sigma)
     parts = spread(partial(_take_apart, sigma, weight, settings.scales), slices)
-    half = settings.model_copy(update={"atoms": settings.atoms // 2})
-    plans = [(settings, settings.training_atoms)] * 2 + [(half, settings.edge_max_atoms)] * 2
-    jobs = [
-        partial(plan.learn_atoms, draw_patches(images, settings.patch, settings), max_atoms)
-        for (plan, max_atoms), images in zip(plans, zip(*parts, strict=True), strict=True)
-    ]
-    structure, noise, *edges = spread(_run, jobs)
+    for_edges = settings.model_copy(
+        update={"atoms": settings.atoms // 2, "training_atoms": EDGE_TRAINING_ATOMS}
+    )
+    patches = [draw_patches(part, settings.patch, settings) for part in zip(*parts, strict=True)]
+    jobs = zip([settings, settings, for_edges, for_edges], patches, strict=True)
+    structure, noise, *edges = spread(_learn_atoms, jobs)
     return {
         **level,
         "tv_weight": np.array(weight),
@@ -84,8 +83,9 @@ def _take_apart(sigma: float, weight: float, scales: int, sampled: tuple[Floats,
     )
 
 
-def _run(job: partial[Floats]) -> Floats:
-    return job()
+def _learn_atoms(job: tuple[McaSettings, Floats]) -> Floats:
+    settings, patches = job
+    return settings.learn_atoms(patches)
 
 
 def _denoise(image: Floats, sigma: float, model: Model[McaSettings]) -> Floats:

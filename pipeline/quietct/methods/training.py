@@ -15,26 +15,33 @@ from quietct.sparse.patches import cut
 
 Atoms = Annotated[int, Field(ge=2, le=4096, description="Atoms in a dictionary")]
 SparsityLimit = Annotated[int, Field(ge=1, le=256, description="The most atoms in a code")]
+TrainingAtoms = Annotated[SparsityLimit, Field(description="The most atoms in a training code")]
 
 
 class LearningSettings(LevelSettings, frozen=True):
-    learned = frozenset({"atoms", "iterations", "training_size", "seed"})
+    learned = frozenset({"atoms", "training_atoms", "iterations", "training_size", "seed"})
 
     atoms: Atoms = 300
+    training_atoms: TrainingAtoms = 3
     iterations: Annotated[int, Field(ge=0, le=1000, description="Rounds of learning")] = 10
     training_size: Annotated[
         int, Field(ge=1, le=10**6, description="The most signals that a dictionary learns from")
     ] = 20_000
     seed: Annotated[int, Field(ge=0, description="Picks those signals")] = 0
 
-    def learn_atoms(self, signals: Floats, max_atoms: int, **options: Any) -> Floats:
+    def learn_atoms(self, signals: Floats, **options: Any) -> Floats:
         """A dictionary of square atoms, (atoms, y, x). `options` go to `learn_dictionary`."""
         side = isqrt(signals.shape[1])
         order = np.random.default_rng(self.seed).permutation(len(signals))
         # An image that is all padding or all edges still needs atoms, and any will do.
         rows = signals[order[: self.training_size]] if len(order) else np.zeros((1, side**2))
         atoms = learn_dictionary(
-            rows, self.atoms, max_atoms, iterations=self.iterations, seed=self.seed, **options
+            rows,
+            self.atoms,
+            self.training_atoms,
+            iterations=self.iterations,
+            seed=self.seed,
+            **options,
         )
         return atoms.reshape(-1, side, side)
 

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import zipfile
+import zlib
 from os import PathLike
 from typing import Any, Literal
 
@@ -19,6 +20,17 @@ MODEL_FILE = "model.npz"
 # Models are a few MB. A file that unpacks to more is something else.
 LARGEST_BYTES = 2**28
 _HEADER = "quietct_model"
+# What `zipfile`, NumPy and pydantic raise on bytes that are not what they expect.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    ValueError,
+    KeyError,
+    EOFError,
+    OSError,
+    RuntimeError,
+    MemoryError,
+)
 
 
 class _Header(pydantic.BaseModel, frozen=True):
@@ -26,6 +38,7 @@ class _Header(pydantic.BaseModel, frozen=True):
     method: str
     method_version: int
     settings: dict[str, object]
+    arrays: list[str]
 
 
 def save_model(model: Model[Any], path: str | PathLike[str] | UPath) -> None:
@@ -50,6 +63,7 @@ def model_to_bytes(model: Model[Any]) -> bytes:
         method=model.method,
         method_version=find_method(model.method).version,
         settings=model.settings.model_dump(mode="json"),
+        arrays=sorted(model.arrays),
     )
     arrays = {**model.arrays, _HEADER: np.array(header.model_dump_json())}
     stream = io.BytesIO()
@@ -63,9 +77,16 @@ def model_from_bytes(content: bytes, name: str = "the stored model") -> Model[An
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             if sum(member.file_size for member in archive.infolist()) > LARGEST_BYTES:
                 raise ValueError("too large")
-        arrays = dict(np.load(io.BytesIO(content), allow_pickle=False))
+        arrays = {
+            key: np.asarray(member)
+            for key, member in np.load(io.BytesIO(content), allow_pickle=False).items()
+        }
         header = _Header.model_validate_json(str(arrays.pop(_HEADER)))
-    except (zipfile.BadZipFile, ValueError, KeyError, EOFError, MemoryError) as error:
+        if sorted(arrays) != header.arrays or any(
+            a.dtype.kind not in "fiub" for a in arrays.values()
+        ):
+            raise ValueError("not the header's arrays of numbers")
+    except _DAMAGE as error:
         raise InputError(
             f"{name} is damaged, or is no model of this version of quietct: learn it again"
         ) from error

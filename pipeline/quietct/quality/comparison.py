@@ -1,0 +1,85 @@
+"""Scoring one scan against another, with their pixels matched by where they lie in the patient."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quietct.dtypes import Doubles
+from quietct.errors import InputError
+from quietct.methods.method import Spread
+from quietct.quality.scores import SOFT_TISSUE_HU, Scores, Window, score
+from quietct.sources.geometry import Geometry, axes_of
+from quietct.sources.scan import Scan
+
+# Formats round positions, by up to a tenth of a millimetre, but never by half a voxel.
+TOLERANCE_MM = 0.25
+TOLERANCE_VOXELS = 0.4
+READ_VOXELS = 2**23
+
+
+class _Turn(NamedTuple):
+    """One of the ways to store the same voxels: NIfTI converters, for one, flip the rows."""
+
+    transposed: bool
+    z: int
+    y: int
+    x: int
+
+    def apply(self, stack: NDArray[Any]) -> NDArray[Any]:
+        return (stack.swapaxes(1, 2) if self.transposed else stack)[:: self.z, :: self.y, :: self.x]
+
+
+def compare_scans(
+    result: Scan, reference: Scan, window: Window = SOFT_TISSUE_HU, spread: Spread = map
+) -> Iterator[Scores]:
+    """Yield the scores of each slice of `result`. Scans of different voxels are refused."""
+    turn = _find_turn(result.geometry, reference.geometry)
+    count, height, width = result.geometry.shape
+    length = max(1, READ_VOXELS // (height * width))
+    for start in range(0, count, length):
+        ours = range(start, min(start + length, count))
+        theirs = ours if turn.z == 1 else range(count - ours.stop, count - ours.start)
+        stacks = result.read(ours)[0], turn.apply(reference.read(theirs)[0])
+        # Only padding can be NaN.
+        pairs = zip(*(np.fmax(stack, window[0]) for stack in stacks), strict=True)
+        yield from spread(lambda pair: score(pair[0], pair[1], window), pairs)
+
+
+def _find_turn(ours: Geometry, theirs: Geometry) -> _Turn:
+    corners, other_corners = _corners_mm(ours), _corners_mm(theirs)
+    count, height, width = theirs.shape
+    offsets_mm = {
+        turn: np.linalg.norm(turn.apply(other_corners) - corners, axis=-1).max(axis=(1, 2))
+        for turn in map(_Turn._make, product((False, True), *[(1, -1)] * 3))
+        if ours.shape == ((count, width, height) if turn.transposed else theirs.shape)
+    }
+    if not offsets_mm:
+        raise InputError(
+            f"the result has {_size(ours)} and the reference {_size(theirs)}: "
+            "give two scans of the same slices"
+        )
+    turn = min(offsets_mm, key=lambda turn: offsets_mm[turn].max())
+    worst = int(offsets_mm[turn].argmax())
+    voxel_mm = min(*ours.pixel_mm, *np.diff(ours.positions_mm))
+    if offsets_mm[turn][worst] > min(TOLERANCE_MM, TOLERANCE_VOXELS * voxel_mm):
+        raise InputError(
+            f"slice {worst} of the result, at {ours.positions_mm[worst]:.2f} mm, lies up to "
+            f"{offsets_mm[turn][worst]:.2f} mm from the reference's: "
+            "give two scans with the same positions, orientation and pixel size"
+        )
+    return turn
+
+
+def _corners_mm(geometry: Geometry) -> Doubles:
+    """(slice, first or last row, first or last column, xyz)."""
+    across, down, _ = axes_of(geometry.orientation)
+    rows = np.outer([0, (geometry.rows - 1) * geometry.pixel_mm[0]], down)
+    columns = np.outer([0, (geometry.columns - 1) * geometry.pixel_mm[1]], across)
+    return np.asarray(np.array(geometry.origins_mm)[:, None, None] + rows[:, None] + columns)
+
+
+def _size(geometry: Geometry) -> str:
+    return "{} slices of {}x{}".format(*geometry.shape)
