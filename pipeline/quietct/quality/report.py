@@ -1,0 +1,118 @@
+"""A scan's report: what was removed, and whether the self-checks object."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from quietct.methods.method import Model
+from quietct.methods.mosaic import dictionaries, draw_atoms
+from quietct.quality.blocks import Blocks
+from quietct.quality.checks import LEAK_LIMIT, SHIFT_LIMITS_HU, assess
+from quietct.quality.page import render_page
+from quietct.quality.pictures import HEAT, WINDOWS_HU, data_url, heat_map
+from quietct.quality.plots import Plot, spectrum_plot
+from quietct.quality.slices import SliceMeasures
+from quietct.quality.spectrum import PixelMm, Spectrum, noise_power_spectrum
+from quietct.quality.views import View, axial_views, coronal_view, pack_within_budget
+from quietct.volume import Volume
+
+# Enough to show what was learned, however large the dictionaries were asked to be.
+MOST_ATOM_VALUES = 60_000
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A scan and its result. The slices in `burned_in` carry text, and are never shown."""
+
+    name: str
+    before: Volume
+    after: Volume
+    model: Model[Any]
+    measures: Sequence[SliceMeasures]
+    timings_s: Mapping[str, float]
+    description: str = ""
+    kernel: str = ""
+    burned_in: frozenset[int] = frozenset()
+
+
+def render_report(evidence: Evidence) -> str:
+    """The report as one HTML page."""
+    layout = evidence.before.layout
+    axial = axial_views(evidence.before, evidence.after, evidence.burned_in)
+    blocks = [Blocks.of(view.before, view.after, view.padding) for view in axial]
+    spectra = _spectra(axial, blocks, layout.pixel_mm or (1, 1))
+    views = noise_map = None
+    if axial:
+        middle = len(axial) // 2
+        row = _middle_row(blocks[middle])
+        coronal = coronal_view(evidence.before, evidence.after, evidence.burned_in, row)
+        views = pack_within_budget(axial, coronal)
+        noise_map = _noise_map(axial[middle], blocks[middle])
+    return render_page(
+        "report",
+        scripted=bool(views),
+        evidence=evidence,
+        layout=layout,
+        assessment=assess(evidence.measures, layout),
+        leak_limit=LEAK_LIMIT,
+        shift_limits=SHIFT_LIMITS_HU,
+        views=views,
+        windows=WINDOWS_HU,
+        noise_plot=_noise_plot(evidence.measures),
+        noise_map=noise_map,
+        spectra=spectra,
+        spectrum_plot=spectra and spectrum_plot(spectra, "mm" if layout.pixel_mm else "pixel"),
+        atoms=_atoms(evidence.model),
+    )
+
+
+def _noise_plot(measures: Sequence[SliceMeasures]) -> Plot:
+    numbers = np.arange(len(measures)) + 1
+    noise = np.array([(each.noise_before_hu, each.noise_after_hu) for each in measures], float)
+    curves = {"Before": (numbers, noise[:, 0]), "After": (numbers, noise[:, 1])}
+    return Plot.of("Slice (number)", "Noise (HU)", curves)
+
+
+def _middle_row(blocks: Blocks) -> int:
+    rows = np.nonzero(blocks.mean_hu > -500)[0]
+    return int((rows.mean() + 0.5 if rows.size else len(blocks.mean_hu) / 2) * blocks.side)
+
+
+def _spectra(views: list[View], grids: list[Blocks], pixel_mm: PixelMm) -> dict[str, Spectrum]:
+    """From squares of four flat blocks."""
+    squares = []
+    for view, blocks in zip(views, grids, strict=True):
+        flat, side = blocks.flat, 2 * blocks.side
+        corners = np.argwhere(flat[:-1, :-1] & flat[1:, :-1] & flat[:-1, 1:] & flat[1:, 1:])
+        for y, x in corners[:: len(corners) // 100 + 1] * blocks.side:
+            squares.append([hu[y : y + side, x : x + side] for hu in (view.before, view.after)])
+    stacks = zip(("Before", "After"), zip(*squares, strict=True), strict=False)
+    return {name: noise_power_spectrum(stack, pixel_mm) for name, stack in stacks}
+
+
+def _noise_map(view: View, blocks: Blocks) -> dict[str, object] | None:
+    """Fine detail follows the noise, except at edges, which medians pass over."""
+    if not blocks.flat.any():
+        return None
+    (rows, columns), side = blocks.flat.shape, blocks.side
+    detail = np.abs(ndimage.laplace(np.where(view.padding, 0, view.before)))
+    tiles = detail[: rows * side, : columns * side].reshape(rows, side, columns, side)
+    level = np.median(tiles.swapaxes(1, 2).reshape(rows, columns, -1), axis=-1)
+    scale = np.median(np.sqrt(blocks.variance_before[blocks.flat]) / (level[blocks.flat] + 1e-6))
+    sigma_hu = ndimage.median_filter(level * scale, 3)
+    top_hu = 5 * max(1, int(np.ceil(np.quantile(sigma_hu[blocks.body], 0.98) / 5)))
+    picture = heat_map(sigma_hu, top_hu)
+    return {"url": data_url(picture), "top_hu": top_hu, "colours": HEAT, "view": view}
+
+
+def _atoms(model: Model[Any]) -> dict[str, tuple[str, tuple[int, ...]]]:
+    drawn = {}
+    for name, atoms in dictionaries(model).items():
+        first = atoms[: max(1, MOST_ATOM_VALUES // (atoms.shape[-1] * atoms.shape[-2]))]
+        mosaic = draw_atoms(Model(model.method, model.settings, {"shown_atoms": first}), zoom=1)
+        drawn[name] = data_url(Image.fromarray(mosaic)), atoms.shape
+    return drawn

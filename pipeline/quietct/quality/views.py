@@ -1,0 +1,117 @@
+"""The slices that a report shows, packed so that the page can window them itself."""
+
+import zlib
+from base64 import b64encode
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from math import ceil
+
+import numpy as np
+
+from quietct.dtypes import Floats, Mask
+from quietct.volume import Layout, Volume
+
+AXIAL_VIEWS = 8
+CORONAL_SLICES = 128
+# Larger slices are shown by every second or third pixel, which leaves their noise as strong.
+LARGEST_SIDE = 640
+# What the views may take of a report's 5 MB.
+BUDGET_BYTES = 4_400_000
+BLANK_HU = -1024
+
+
+@dataclass(frozen=True)
+class View:
+    """`aspect` is the picture's true height over its width."""
+
+    label: str
+    before: Floats
+    after: Floats
+    padding: Mask
+    aspect: float
+
+    def packed(self) -> dict[str, object]:
+        """Whole HU as report.js unpacks them: the result by differences, then the removed layer."""
+        stride = ceil(max(self.before.shape) / LARGEST_SIDE)
+        before, after = (
+            np.rint(np.nan_to_num(image[::stride, ::stride])).clip(-32768, 32767).astype(np.int16)
+            for image in (self.before, self.after)
+        )
+        small = np.concatenate([np.diff(after.ravel(), prepend=np.int16(0)), (before - after).flat])
+        # With the sign in the lowest bit, nearly all high bytes are zero.
+        planes = ((small << 1) ^ (small >> 15)).astype("<i2").view(np.uint8).reshape(-1, 2).T
+        packer = zlib.compressobj(strategy=zlib.Z_RLE)
+        return {
+            "label": self.label + (f", 1 pixel in {stride} each way" if stride > 1 else ""),
+            "height": after.shape[0],
+            "width": after.shape[1],
+            "aspect": self.aspect,
+            "data": b64encode(packer.compress(planes.tobytes()) + packer.flush()).decode(),
+        }
+
+
+def axial_views(before: Volume, after: Volume, burned_in: Collection[int]) -> list[View]:
+    count, height, width = before.layout.shape
+    row_mm, column_mm = before.layout.pixel_mm or (1, 1)
+    views = []
+    for z in spread([z for z in range(count) if z not in burned_in], AXIAL_VIEWS):
+        (hu,), (padding,) = before.read(range(z, z + 1))
+        (result,), _ = after.read(range(z, z + 1))
+        aspect = height * row_mm / (width * column_mm)
+        views.append(View(f"Slice {z + 1} of {count}", hu, result, padding, aspect))
+    return views
+
+
+def coronal_view(
+    before: Volume, after: Volume, burned_in: Collection[int], row: int
+) -> View | None:
+    """One row of each slice, to scale with the last slice on top. Gaps are left blank."""
+    layout = before.layout
+    count, _, width = layout.shape
+    if count < 2:
+        return None
+    positions = np.abs(np.subtract(layout.positions_mm or range(count), _first_mm(layout)))
+    heights = np.linspace(positions[-1], 0, min(count, CORONAL_SLICES))
+    nearest = np.rint(np.interp(heights, positions, np.arange(count))).astype(int)
+    blank = np.isin(nearest, list(burned_in))
+    for lower, upper in pairwise(layout.runs):
+        gap = np.interp([lower.stop - 0.75, upper.start - 0.25], np.arange(count), positions)
+        blank |= (heights > gap[0]) & (heights < gap[1])
+    images = np.full((2, len(heights), width), BLANK_HU, np.float32)
+    for slices in _batches(np.unique(nearest[~blank]).tolist()):
+        wanted = np.isin(nearest, slices) & ~blank
+        for image, volume in zip(images, (before, after), strict=True):
+            image[wanted] = volume.read(slices)[0][nearest[wanted] - slices.start, row]
+    aspect = positions[-1] * count / (count - 1) / (width * (layout.pixel_mm or (1, 1))[1])
+    padding = np.zeros(images[0].shape, bool)
+    return View(f"Coronal, row {row + 1}", images[0], images[1], padding, aspect)
+
+
+def pack_within_budget(axial: Sequence[View], coronal: View | None) -> dict[str, object]:
+    """As many of the axial views as fit, still evenly spread."""
+    across = [coronal.packed()] if coronal else []
+    packed = [view.packed() for view in axial]
+    room = BUDGET_BYTES - sum(len(str(view["data"])) for view in across)
+    fitting = room // max(len(str(view["data"])) for view in packed)
+    return {"axial": [packed[i] for i in spread(range(len(packed)), fitting)], "coronal": across}
+
+
+def spread(items: Sequence[int], most: int) -> list[int]:
+    taken = min(len(items), most)
+    return [items[(2 * part + 1) * len(items) // (2 * taken)] for part in range(taken)]
+
+
+def _first_mm(layout: Layout) -> float:
+    return layout.positions_mm[0] if layout.positions_mm else 0.0
+
+
+def _batches(indices: list[int]) -> list[range]:
+    """Consecutive slices are read together, a few at a time."""
+    batches: list[range] = []
+    for z in indices:
+        if batches and batches[-1].stop == z and z % 16:
+            batches[-1] = range(batches[-1].start, z + 1)
+        else:
+            batches.append(range(z, z + 1))
+    return batches
