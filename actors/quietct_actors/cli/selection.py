@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from math import inf
 from typing import Any
@@ -9,18 +10,13 @@ from typing import Any
 import click
 
 
-class _Range(click.ParamType):
-    """`3`, `1-3`, `1-` or `-3`."""
-
-    name = "range"
-
-    def convert(self, value: str, param: Any, ctx: Any) -> tuple[float, float]:
-        match = re.fullmatch(r"(\d*\.?\d+)?(-?)(\d*\.?\d+)?", re.sub(r"\s|mm$", "", value))
-        low, dash, high = match.groups() if match else (None, None, None)
-        ends = float(low or 0), float(high or inf) if dash else float(low or 0)
-        if not (low or high) or (high and not dash) or ends[0] > ends[1]:
-            self.fail(f"{value!r} is no range: write it as 3, 1-3, 1- or -3", param, ctx)
-        return ends
+def _range(text: str) -> tuple[float, float]:
+    low, dash, high = re.sub(r"\s|mm", "", text).partition("-")
+    with suppress(ValueError):
+        ends = float(low or 0), float((high or inf) if dash else low)
+        if (low or high) and ends[0] <= ends[1]:
+            return ends
+    raise click.BadParameter(f"{text!r} is no range: write it as 3, 1-3, 1- or -3")
 
 
 _OPTIONS = (
@@ -46,9 +42,17 @@ _OPTIONS = (
         help="Take scans whose kernel holds TEXT. Repeatable.",
     ),
     click.option(
-        "--thickness", type=_Range(), help="Take slices this thick, in mm: 3, 1-3, 1- or -3."
+        "--thickness",
+        metavar="RANGE",
+        type=_range,
+        help="Take slices this thick, in mm: 3, 1-3, 1- or -3.",
     ),
-    click.option("--slices", type=_Range(), help="Take scans with this many slices, such as 50-."),
+    click.option(
+        "--slices",
+        metavar="RANGE",
+        type=_range,
+        help="Take scans with this many slices, such as 50-.",
+    ),
     click.option(
         "--from-list", metavar="FILE", help="Take the series UIDs or paths in FILE, one a line."
     ),

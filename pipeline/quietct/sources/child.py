@@ -103,6 +103,7 @@ def serve() -> None:
         function, arguments, limit_s = pickle.load(sys.stdin.buffer)
         if limit_s:
             faulthandler.dump_traceback_later(limit_s, exit=True)
+        answer: tuple[Any, Exception | None]
         try:
             answer = function(*arguments), None
         except Exception as error:  # noqa: BLE001 (the parent raises it)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from stat import S_ISDIR
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 from quietct.errors import InputError
 from quietct.sources.findings import Skipped, digest
@@ -51,7 +51,7 @@ class SourceFile(NamedTuple):
     def digest(self) -> str:
         """A hash of the stored bytes."""
         with open_stored(self) as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(cast("io.BufferedReader", stream), "sha256").hexdigest()
 
 
 def common_source(files: Sequence[SourceFile]) -> str:

@@ -32,7 +32,7 @@ _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
 def read_nifti_header(stream: IO[bytes]) -> Any:
     """The header alone. Extensions, whose claimed size nibabel would trust, are passed over."""
     second = read_exactly(stream, 4, 3) == b"n+2"
-    kind = nibabel.Nifti2Header if second else nibabel.Nifti1Header
+    kind: Any = nibabel.Nifti2Header if second else nibabel.Nifti1Header
     return kind(read_exactly(stream, 0, kind.sizeof_hdr), check=False)
 
 
@@ -40,7 +40,7 @@ def read_scans(file: SourceFile, stream: IO[bytes], named: bool) -> list[Scan]:
     """The scans in a file. One that the user `named` is taken as CT whatever it looks like."""
     try:
         header = read_nifti_header(stream)
-        columns, rows, count, *further = (*header.get_data_shape(), 1, 1)
+        columns, rows, count, *further = _shape(header)
         rescale, affine = _rescale(header), _affine(header)
     except (HeaderDataError, KeyError, ValueError) as error:
         raise Damaged(f"has a damaged NIfTI header ({error}); export it again") from error
@@ -79,7 +79,7 @@ def read_planes(planes: Sequence[Plane]) -> Iterator[tuple[Floats, Mask]]:
         header = read_nifti_header(stream)
         # In the file's order, since a gzip is slow to read backwards.
         images = {k: finite(_read(stream, header, k)) for k in sorted(p.frame for p in planes)}
-        if max(images) == math.prod(header.get_data_shape()[2:]) - 1:
+        if max(images) == math.prod(_shape(header)[2:]) - 1:
             check_ending(stream)
     for plane in planes:
         hu = images.pop(plane.frame)
@@ -87,11 +87,16 @@ def read_planes(planes: Sequence[Plane]) -> Iterator[tuple[Floats, Mask]]:
 
 
 def _read(stream: IO[bytes], header: Any, frame: int) -> Floats:
-    columns, rows, *_ = (*header.get_data_shape(), 1)
+    columns, rows, *_ = _shape(header)
     dtype = header.get_data_dtype()
     size = rows * columns * dtype.itemsize
     data = read_exactly(stream, header.get_data_offset() + frame * size, size)
     return to_hu(np.frombuffer(data, dtype).reshape(rows, columns), _rescale(header))
+
+
+def _shape(header: Any) -> list[int]:
+    """Columns, rows, slices and any further axes."""
+    return [*header.get_data_shape(), 1, 1]
 
 
 def _rescale(header: Any) -> tuple[float, float]:

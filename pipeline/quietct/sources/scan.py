@@ -105,7 +105,7 @@ def to_hu(stored: np.ndarray, rescale: tuple[float, float]) -> Floats:
     slope, intercept = rescale
     # Single precision is exact for whole numbers, and twice as quick.
     exact = slope == 1 and intercept.is_integer() and stored.dtype.itemsize <= 4
-    values = stored.astype(np.float32 if exact else np.float64)
+    values: np.ndarray = stored.astype(np.float32 if exact else np.float64)
     if slope != 1:
         values *= slope
     values += intercept

@@ -1,6 +1,7 @@
 """Decoding one compressed frame. This runs in a child process, since decoders can abort."""
 
 import struct
+from typing import Any
 
 import numpy as np
 
@@ -20,15 +21,16 @@ _END = b"\xff\xd9"
 def decode_frame(data: bytes, encoding: Encoding) -> np.ndarray:
     # pydicom loads every decoder's native library, which the parent process has no need of.
     from pydicom.encaps import encapsulate
-    from pydicom.pixels import get_decoder
+    from pydicom.pixels.decoders.base import get_decoder
     from pydicom.uid import UID
 
     if encoding.syntax == _ENCAPSULATED_UNCOMPRESSED:
         syntax, source = UID("1.2.840.10008.1.2.1"), data
     else:
         syntax, source = UID(_true_syntax(data, encoding)), encapsulate([data], has_bot=False)
+    decoder: Any = get_decoder(syntax)
     try:
-        values, _ = get_decoder(syntax).as_array(
+        values: np.ndarray = decoder.as_array(
             source,
             rows=encoding.rows,
             columns=encoding.columns,
@@ -39,9 +41,9 @@ def decode_frame(data: bytes, encoding: Encoding) -> np.ndarray:
             pixel_representation=int(encoding.signed),
             photometric_interpretation="MONOCHROME2",
             pixel_keyword="PixelData",
-        )
+        )[0]
     except (RuntimeError, ValueError, StopIteration) as error:
-        if syntax == _JPEG + "51" and "pylibjpeg" not in get_decoder(syntax).available_plugins:
+        if syntax == _JPEG + "51" and "pylibjpeg" not in decoder.available_plugins:
             raise Damaged(
                 "is 12-bit lossy JPEG, which needs the package pylibjpeg-libjpeg: "
                 "pip install 'quietct[jpeg12]'"

@@ -126,7 +126,7 @@ class Parser:
         self.stream, self.order = stream, "<"
         self.deflated_at: int | None = None
         self._file, self._data, self._at = file, head, start
-        self._implicit, self._steps = False, 0
+        self.implicit, self._steps = False, 0
 
     def read_meta(self) -> None:
         """Read the file meta, if there is any, and find how the rest is encoded."""
@@ -138,11 +138,11 @@ class Parser:
             self._data, self._at = b"", 0
         # The bytes are believed over the declared syntax, which may be absent or false.
         first = self._fill(self._at + 8)[self._at : self._at + 8]
-        self._implicit = first[4:6] not in _VRS
+        self.implicit = first[4:6] not in _VRS
         self.order = ">" if first[0] == 0 and first[1] else "<"
 
     def read_until(self, stop: int) -> None:
-        self._at = self._dataset(self._at, UNDEFINED, self.elements, self._implicit, 0, stop)
+        self._at = self._dataset(self._at, UNDEFINED, self.elements, self.implicit, 0, stop)
 
     def read_to_pixels(self) -> tuple[int, int]:
         """Read the rest of the header, and give the pixels' offset and claimed length."""
@@ -151,9 +151,16 @@ class Parser:
         group, number, _ = untyped(self._data, self._at)
         if group << 16 | number != Tag.PIXELS:
             raise Damaged("has a damaged header, or no pixels; export it again")
-        typed = not self._implicit and self._data[self._at + 4 : self._at + 6] in _LONG_VRS
+        typed = not self.implicit and self._data[self._at + 4 : self._at + 6] in _LONG_VRS
         start = self._at + (12 if typed else 8)
         return start, long(self._fill(start), start - 4)[0]
+
+    def read_raw_header(self) -> bytes:
+        """The bytes between the file meta and the pixels."""
+        self.read_meta()
+        start = self._at
+        self.read_until(Tag.PIXELS)
+        return self._data[start : self._at]
 
     def _fill(self, end: int) -> bytes:
         if end > len(self._data):

@@ -161,7 +161,7 @@ def _scan(key: str, slices: list[Slice], part: int, group: Sifted, phases: int) 
     burned_in = frozenset(z for z, one in enumerate(slices) if one.burned_in)
     notes = {
         f"one of {phases} phases or passes in its series": phases > 1,
-        f"{copies} of its images came twice, and the copies are left out": copies,
+        f"duplicate images left out: {copies}": copies,
         "different slices share a SOP Instance UID": len(set(instances)) < len(slices),
         "the rescale differs between slices": len({one.rescale for one in slices}) > 1,
         "the kernel differs between slices": len({one.series.kernel for one in slices}) > 1,

@@ -1,0 +1,122 @@
+"""`quietct inspect`: the dry run."""
+
+import json
+from dataclasses import asdict
+from datetime import timedelta
+from math import ceil, prod
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from quietct_actors.cli.selection import selection_options
+
+if TYPE_CHECKING:
+    from quietct.sources.scan import Scan
+    from quietct.sources.selection import Selection
+
+# Of whole runs with the default method on real scans; docs/inputs.md says how they were found.
+_RESULT_BYTES_PER_VOXEL = 1.9
+_CORE_SECONDS_PER_VOXEL = 0.07 / 512**2
+_CORE_SECONDS_PER_SCAN = 1.0
+_START_SECONDS = 5
+
+
+@click.command()
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@selection_options
+def inspect(inputs: tuple[str, ...], as_json: bool, selection: "Selection") -> None:
+    """List the scans that `denoise` would take, what it would set aside, and what it would cost."""
+    from joblib import cpu_count
+    from tqdm import tqdm
+
+    from quietct.errors import InputError
+    from quietct.sources.discovery import find
+    from quietct.sources.findings import Failed, Skipped
+    from quietct.storage import storage_faults
+
+    report: dict[str, Any] = {"version": 1, "scans": [], "skipped": [], "failed": []}
+    try:
+        with tqdm(desc="Reading headers", unit=" files", delay=1, leave=False) as bar:
+            for found in find(inputs, selection, progress=bar.update):
+                if isinstance(found, Skipped | Failed):
+                    report[type(found).__name__.lower()].append(asdict(found))
+                else:
+                    report["scans"].append(_describe(found))
+    except storage_faults() as error:
+        raise InputError(f"the input cannot be read: {error}") from error
+    report["estimate"] = _estimate([scan["shape"] for scan in report["scans"]], cpu_count())
+    click.echo(json.dumps(report, indent=2) if as_json else _as_text(report))
+    if report["failed"]:
+        click.get_current_context().exit(1)
+    if not report["scans"]:
+        raise InputError(f"no CT scan was found in {', '.join(inputs)}")
+
+
+def _describe(scan: "Scan") -> dict[str, Any]:
+    geometry, layout = scan.geometry, scan.layout
+    return {
+        "identity": scan.identity,
+        "source": scan.source,
+        "format": scan.format,
+        "files": len(scan.files),
+        "shape": geometry.shape,
+        "spacing_mm": [
+            geometry.step_mm or layout.step_mm(range(layout.shape[0])),
+            *geometry.pixel_mm,
+        ],
+        "thickness_mm": scan.thickness_mm,
+        "kernel": scan.series.kernel,
+        "description": scan.series.description,
+        "series_number": scan.series.number,
+        "series_uid": scan.series.series_uid,
+        "study_uid": scan.series.study_uid,
+        "oddities": scan.oddities,
+    }
+
+
+def _estimate(shapes: list[tuple[int, int, int]], cores: int) -> dict[str, int]:
+    voxels = sum(map(prod, shapes))
+    work = voxels * _CORE_SECONDS_PER_VOXEL + len(shapes) * _CORE_SECONDS_PER_SCAN
+    return {
+        "disk_bytes": round(voxels * _RESULT_BYTES_PER_VOXEL),
+        "dicom_bytes": 2 * voxels,
+        "seconds": ceil(_START_SECONDS + work / cores) if shapes else 0,
+        "cores": cores,
+    }
+
+
+def _as_text(report: dict[str, Any]) -> str:
+    from tqdm import tqdm
+
+    lines = [line for scan in report["scans"] for line in _scan_lines(scan)]
+    if report["skipped"]:
+        lines.append("Set aside:")
+    for skipped in report["skipped"]:
+        several = f" ({len(skipped['paths'])} files)" if len(skipped["paths"]) > 1 else ""
+        lines.append(f"  {skipped['source']}{several}: {skipped['reason']}")
+    if report["failed"]:
+        lines += ["Failed:", *(f"  {failed['reason']}" for failed in report["failed"])]
+    if count := len(report["scans"]):
+        cost = report["estimate"]
+        disk, dicom = (tqdm.format_sizeof(cost[key], "B") for key in ("disk_bytes", "dicom_bytes"))
+        lines.append(
+            f"{count} scan{'s' * (count > 1)}. A default run would take about {disk} of disk "
+            f"({dicom} more with --dicom) and, in time, {timedelta(seconds=cost['seconds'])} "
+            f"on {cost['cores']} cores."
+        )
+    # A file's name may hold control codes, or bytes that are no text at all.
+    return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+
+
+def _scan_lines(scan: dict[str, Any]) -> list[str]:
+    number = "" if scan["series_number"] is None else f"series {scan['series_number']}"
+    facts = [
+        f"{number} {scan['description']}".strip(),
+        " x ".join(map(str, scan["shape"])),
+        " x ".join(f"{length:.4g}" for length in scan["spacing_mm"]) + " mm",
+        scan["thickness_mm"] and f"{scan['thickness_mm']:g} mm thick",
+        scan["kernel"] and f"kernel {scan['kernel']}",
+    ]
+    oddities = [f"  note: {oddity}" for oddity in scan["oddities"]]
+    return [scan["source"], "  " + ", ".join(filter(None, facts)), *oddities]

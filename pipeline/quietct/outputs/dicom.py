@@ -1,0 +1,212 @@
+"""A result as a derived CT series: one classic image for each slice of its source."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from functools import lru_cache
+
+import numpy as np
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian
+
+from quietct.dtypes import Floats
+from quietct.outputs.derivation import Derivation, uid_of
+from quietct.outputs.dicom_attributes import Attributes, read_attributes
+from quietct.outputs.dicom_frames import classic_frame, is_enhanced
+from quietct.sources.scan import Scan, to_stored
+
+_EQUIPMENT = (
+    "DateOfLastCalibration", "DeviceSerialNumber", "DeviceUID", "Manufacturer",
+    "ManufacturerModelName", "SoftwareVersions", "SpatialResolution", "StationName",
+    "TimeOfLastCalibration", "UDISequence",
+)  # fmt: skip
+# These describe the source's pixels, bytes or maker, and would be false of ours.
+_STALE = (
+    "DigitalSignaturesSequence", "EncapsulatedPixelDataValueTotalLength", "ExtendedOffsetTable",
+    "ExtendedOffsetTableLengths", "FrameIncrementPointer", "GantryID", "IconImageSequence",
+    "InstanceCoercionDateTime", "InstanceCreatorUID", "LargestImagePixelValue",
+    "LargestPixelValueInSeries", "MACParametersSequence", "ModalityLUTSequence", "NumberOfFrames",
+    "PixelPaddingRangeLimit", "PixelPaddingValue", "PlanarConfiguration",
+    "RealWorldValueMappingSequence", "SmallestImagePixelValue", "SmallestPixelValueInSeries",
+    "SourceImageSequence",
+    *(
+        f"{colour}PaletteColorLookupTable{part}"
+        for colour in ("Red", "Green", "Blue")
+        for part in ("Data", "Descriptor")
+    ),
+)  # fmt: skip
+_REQUIRED_IF_EMPTY = Attributes.of(
+    AccessionNumber="", AcquisitionNumber="", InstanceNumber="", KVP="", PatientBirthDate="",
+    PatientID="", PatientName="", PatientSex="", PositionReferenceIndicator="",
+    ReferringPhysicianName="", SliceThickness="", StudyDate="", StudyID="", StudyTime="",
+)  # fmt: skip
+_MULTI_ENERGY_KINDS = (b"VMI", b"MAT_REMOVED", b"MAT_MODIFIED")
+_ALWAYS_LOSSY = ("1.2.840.10008.1.2.4.50", "1.2.840.10008.1.2.4.51")
+_WARNING = b"Denoised for research use. Not for diagnosis."
+_MULTIBYTE = {b"ISO_IR 192": "utf-8", b"GB18030": "gb18030", b"GBK": "gbk"}
+
+
+def why_no_dicom(scan: Scan) -> str | None:
+    if scan.format != "dicom":
+        return "its source is not DICOM, so there is no patient or study to put a series in"
+    if any(plane.stored and plane.stored.encoding.bits_stored > 16 for plane in scan.planes):
+        return "its source has more than the 16 bits a pixel that a CT image can hold"
+    return None
+
+
+def derived_images(
+    scan: Scan, derivation: Derivation, slices: range, hu: Floats
+) -> Iterator[tuple[str, bytes]]:
+    """The name and content of a file for each of `slices`, whose denoised pixels are `hu`."""
+    header_of = lru_cache(maxsize=1)(read_attributes)
+    for z, pixels in zip(slices, hu, strict=True):
+        plane = scan.planes[z]
+        source = header_of(plane.file, derivation.keep_private)
+        image = classic_frame(source, plane.frame) if is_enhanced(source) else Attributes(source)
+        image.remove(_STALE)
+        _refer_to_source(image, source, plane.frame)
+        _credit_scanner(image, derivation)
+        _describe(image, derivation)
+        _identify(image, scan, derivation, z)
+        if is_enhanced(source):
+            image.set(InstanceNumber=z + 1)
+        _store_pixels(image, scan, z, pixels)
+        yield f"{z + 1:05}.dcm", _file_meta(image) + Attributes(_REQUIRED_IF_EMPTY | image).encode()
+
+
+def _coded(value: str, meaning: str) -> Attributes:
+    return Attributes.of(CodeValue=value, CodingSchemeDesignator="DCM", CodeMeaning=meaning)
+
+
+def _refer_to_source(image: Attributes, source: Attributes, frame: int) -> None:
+    if not source.text("SOPInstanceUID"):
+        return
+    reference = Attributes.of(
+        ReferencedSOPClassUID=source.text("SOPClassUID") or CTImageStorage,
+        ReferencedSOPInstanceUID=source.text("SOPInstanceUID"),
+        SpatialLocationsPreserved="YES",
+        PurposeOfReferenceCodeSequence=[
+            _coded("121322", "Source image for image processing operation")
+        ],
+    )
+    if is_enhanced(source):
+        reference.set(ReferencedFrameNumber=frame + 1)
+    image.set(SourceImageSequence=[reference])
+
+
+def _credit_scanner(image: Attributes, derivation: Derivation) -> None:
+    """Name ourselves as the equipment, and move the source's maker among the contributors."""
+    earlier = image.sequence("ContributingEquipmentSequence")
+    purposes = (
+        code for item in earlier for code in item.sequence("PurposeOfReferenceCodeSequence")
+    )
+    if any(code.text("CodeValue") == b"109101" for code in purposes):
+        purpose = _coded("109102", "Processing Equipment")
+    else:
+        purpose = _coded("109101", "Acquisition Equipment")
+    maker = image.only((*_EQUIPMENT, "InstitutionName"))
+    maker = Attributes({tag: value for tag, value in maker.items() if value[1]}).set(
+        Manufacturer=image.text("Manufacturer") or "Unknown",
+        PurposeOfReferenceCodeSequence=[purpose],
+    )
+    image.remove(_EQUIPMENT)
+    image.set(
+        ContributingEquipmentSequence=[*earlier, maker],
+        Manufacturer="quietct",
+        ManufacturerModelName="quietct",
+        SoftwareVersions=derivation.version,
+    )
+
+
+def _describe(image: Attributes, derivation: Derivation) -> None:
+    def prefixed(prefix: bytes, keyword: str, most: int) -> bytes:
+        text = prefix + b" " + image.text(keyword)
+        if len(text) > most:
+            # The cut must not fall inside a character, or leave an escape sequence open.
+            codec = _MULTIBYTE.get(image.text("SpecificCharacterSet"), "latin-1")
+            text = text[:most].partition(b"\x1b")[0].decode(codec, "ignore").encode(codec)
+        return text.rstrip()
+
+    fourth = [value.strip() for value in image.text("ImageType").split(b"\\")[3:4]]
+    flagged = image.text("MultienergyCTAcquisition") == b"YES"
+    kind = [value for value in fourth if flagged or value in _MULTI_ENERGY_KINDS]
+    steps = image.sequence("DerivationCodeSequence")
+    image.set(
+        ImageType=b"\\".join([b"DERIVED", b"SECONDARY", b"AXIAL", *kind]),
+        DerivationCodeSequence=[*steps, _coded("113087", "Smoothing")],
+        DerivationDescription=prefixed(
+            f"{derivation.description}.".encode(), "DerivationDescription", 1024
+        ),
+        SeriesDescription=prefixed(derivation.series_prefix.encode(), "SeriesDescription", 64),
+        ImageComments=prefixed(_WARNING, "ImageComments", 10240),
+    )
+
+
+def _identify(image: Attributes, scan: Scan, derivation: Derivation, z: int) -> None:
+    created = derivation.created
+    if re.fullmatch(rb"[+-]\d{4}", offset := image.text("TimezoneOffsetFromUTC")):
+        with suppress(ValueError):
+            created = created.astimezone(datetime.strptime(offset.decode(), "%z").tzinfo)
+    for event in ("InstanceCreation", "Series", "Content"):
+        image.set(**{f"{event}Date": f"{created:%Y%m%d}", f"{event}Time": f"{created:%H%M%S}"})
+    image.set(
+        SOPClassUID=CTImageStorage,
+        Modality="CT",
+        SOPInstanceUID=derivation.instance_uid(image.text("SOPInstanceUID").decode("latin-1"), z),
+        SeriesInstanceUID=derivation.series_uid,
+        SeriesNumber=derivation.series_number(scan),
+        StudyInstanceUID=image.text("StudyInstanceUID") or uid_of(scan.identity, "study"),
+        FrameOfReferenceUID=image.text("FrameOfReferenceUID") or uid_of(scan.identity, "frame"),
+    )
+
+
+def _store_pixels(image: Attributes, scan: Scan, z: int, hu: Floats) -> None:
+    """Keep the source's rescale, in 16 signed bits if they will do.
+
+    Denoised air falls below an unsigned source's floor, and clipping it would bias its mean.
+    """
+    _, _, rescale, stored = scan.planes[z]
+    assert rescale
+    assert stored
+    encoding, values = stored.encoding, to_stored(hu, rescale)
+    tagged = encoding.padding
+    highest = max(values.max(), -2 * rescale[1] / rescale[0], *(tagged or ()))
+    signed = encoding.signed or encoding.bits_stored < 16 or highest < 2**15
+    limits = np.iinfo("<i2" if signed else "<u2")
+    values = values.clip(limits.min, limits.max)
+    if tagged and tagged[1] <= limits.max:
+        low, high = tagged
+        inside = (values >= low) & (values <= high)
+        if inside.any():
+            before = to_stored(scan.read(range(z, z + 1))[0][0], rescale)
+            real = inside & ((before < low) | (before > high))
+            values[real] = np.where(before[real] > high, high + 1, low - 1)
+        vr = "SS" if signed else "US"
+        image.put("PixelPaddingValue", vr, low)
+        if high > low:
+            image.put("PixelPaddingRangeLimit", vr, high)
+    if encoding.syntax in _ALWAYS_LOSSY:
+        image.set(LossyImageCompression="01")
+    image.set(
+        SamplesPerPixel=1,
+        PhotometricInterpretation=image.text("PhotometricInterpretation") or "MONOCHROME2",
+        BitsAllocated=16,
+        BitsStored=16,
+        HighBit=15,
+        PixelRepresentation=int(signed),
+        RescaleType="HU",
+    )
+    image.put("PixelData", "OW", values.astype(limits.dtype).tobytes())
+
+
+def _file_meta(image: Attributes) -> bytes:
+    meta = Attributes.of(
+        FileMetaInformationVersion=b"\0\1",
+        MediaStorageSOPClassUID=CTImageStorage,
+        MediaStorageSOPInstanceUID=image.text("SOPInstanceUID"),
+        TransferSyntaxUID=ExplicitVRLittleEndian,
+        ImplementationClassUID=uid_of("implementation"),
+        ImplementationVersionName="QUIETCT",
+    ).encode()
+    length = Attributes.of(FileMetaInformationGroupLength=len(meta)).encode()
+    return bytes(128) + b"DICM" + length + meta

@@ -1,0 +1,72 @@
+"""One frame of an Enhanced CT image as the header of a classic one."""
+
+import struct
+
+from pydicom.datadict import keyword_dict
+
+from quietct.outputs.dicom_attributes import Attributes
+
+_CLASSIC = (
+    "AnatomicRegionSequence", "ConvolutionKernel", "CTDIPhantomTypeCodeSequence", "CTDIvol",
+    "DataCollectionCenterPatient", "DataCollectionDiameter", "DerivationCodeSequence",
+    "DerivationDescription", "DistanceSourceToDetector", "ExposureModulationType", "FilterType",
+    "FocalSpots", "GantryDetectorTilt", "ImageOrientationPatient", "ImagePositionPatient",
+    "IrradiationEventUID", "KVP", "PixelSpacing", "ReconstructionDiameter",
+    "ReconstructionTargetCenterPatient", "RescaleIntercept", "RescaleSlope", "RevolutionTime",
+    "RotationDirection", "SingleCollimationWidth", "SliceThickness", "SpacingBetweenSlices",
+    "SpiralPitchFactor", "TableFeedPerRotation", "TableHeight", "TableSpeed",
+    "TotalCollimationWidth", "WindowCenter", "WindowWidth",
+)  # fmt: skip
+_RENAMED = {"FrameAcquisitionDateTime": "AcquisitionDateTime", "FrameLaterality": "ImageLaterality"}
+# Binary numbers in a frame, and their layouts, that are integer strings in a classic image.
+_ROUNDED = {
+    "FrameAcquisitionNumber": ("AcquisitionNumber", "<H"),
+    "XRayTubeCurrentInmA": ("XRayTubeCurrent", "<d"),
+    "ExposureInmAs": ("Exposure", "<d"),
+    "ExposureTimeInms": ("ExposureTime", "<d"),
+}
+_CONVERTED = (
+    "UnassignedSharedConvertedAttributesSequence", "UnassignedPerFrameConvertedAttributesSequence",
+)  # fmt: skip
+_ENHANCED_ONLY = (
+    "AcquisitionContextSequence", "AcquisitionDuration", "ConcatenationFrameOffsetNumber",
+    "ConcatenationUID", "ContentQualification", "DimensionIndexSequence",
+    "DimensionOrganizationSequence", "DimensionOrganizationType", "InConcatenationNumber",
+    "InConcatenationTotalNumber", "MultienergyCTAcquisition", "MultienergyCTPathSequence",
+    "MultienergyCTXRayDetectorSequence", "MultienergyCTXRaySourceSequence",
+    "PerFrameFunctionalGroupsSequence", "PixelPresentation", "ReferencedImageEvidenceSequence",
+    "ReferencedRawDataSequence", "RepresentativeFrameNumber", "SharedFunctionalGroupsSequence",
+    "SOPInstanceUIDOfConcatenationSource", "SourceImageEvidenceSequence",
+    "VolumeBasedCalculationTechnique", "VolumetricProperties",
+)  # fmt: skip
+
+
+def is_enhanced(source: Attributes) -> bool:
+    groups = "PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"
+    return any(map(source.sequence, groups))
+
+
+def classic_frame(source: Attributes, frame: int) -> Attributes:
+    image, lifted = Attributes(source), Attributes()
+    own = source.sequence("PerFrameFunctionalGroupsSequence")[frame : frame + 1]
+    for groups in source.sequence("SharedFunctionalGroupsSequence")[:1] + own:
+        for tag, (vr, items) in groups.items():
+            # A private group may reuse public tags with other meanings.
+            if vr == "SQ" and items and not tag & 0x10000:
+                lifted.update(items[0])
+        for _, items in groups.only(_CONVERTED).values():
+            image.update(*items[:1])
+    image.update(lifted.only(_CLASSIC))
+    image.set(**{new: lifted.text(old) for old, new in _RENAMED.items() if lifted.text(old)})
+    for old, (new, layout) in _ROUNDED.items():
+        _, value = lifted.get(keyword_dict[old], ("", b""))
+        if len(value) == struct.calcsize(layout):
+            image.set(**{new: f"{struct.unpack(layout, value)[0]:.0f}"})
+    # The kind of a multi-energy image is value 5 here, and value 4 there.
+    kind = (lifted.text("FrameType") or source.text("ImageType")).split(b"\\")
+    image.set(ImageType=b"\\".join(kind[:3] + kind[4:5]))
+    if agents := image.sequence("ContrastBolusAgentSequence"):
+        image.set(ContrastBolusAgent=agents[0].text("CodeMeaning"))
+        image.remove(("ContrastBolusAgentSequence",))
+    image.remove(_ENHANCED_ONLY)
+    return image
