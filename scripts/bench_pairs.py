@@ -12,7 +12,6 @@ from tables import print_table, verdict
 
 import quietct
 from quietct.methods import DEFAULT, NAMES
-from quietct.methods.edge_recovery import rounds
 
 METHODS = [name for name in NAMES if name != DEFAULT]
 
@@ -23,8 +22,7 @@ def psnrs(low, full):
     model = quietct.learn(low, method="mca")
     images["mca, tolerance=0"] = quietct.denoise(low, model=model, tolerance=0)
     figures = {row: quietct.score(image, full).psnr for row, image in images.items()}
-    structure = quietct.denoise(low, model=model, edge_rounds=0)
-    stops = rounds(low, structure, model.arrays["edge_atoms"], model.settings)
+    stops = (quietct.denoise(low, model=model, edge_limit=0, edge_rounds=n) for n in range(5))
     by_round = [quietct.score(image, full).psnr for image in stops]
     return figures | {"mca, edge_rounds=0": by_round[0], "mca, best stop": max(by_round)}
 

@@ -1,6 +1,5 @@
 """Moving the edges that ended up in the noise layer back to the structure layer."""
 
-from collections.abc import Iterator
 from typing import Annotated
 
 import numpy as np
@@ -13,6 +12,9 @@ from quietct.methods.training import SparsityLimit
 from quietct.sparse.patches import average_patches
 from quietct.sparse.pursuit import Coder
 
+# A round is not worth its time for a smaller share of the slice.
+LEAST_SHARE = 0.002
+
 
 class EdgeSettings(PatchSettings, frozen=True):
     edge_share: Annotated[
@@ -24,28 +26,20 @@ class EdgeSettings(PatchSettings, frozen=True):
     ] = 10
     edge_limit: Annotated[
         float,
-        Field(ge=0, description="Rounds stop at this RMS of noise on edges, in units of sigma"),
-    ] = 1.0
+        Field(
+            ge=0, le=100, description="Rounds stop where the noise layer's RMS is this many sigma"
+        ),
+    ] = 1.35
 
 
 def recover_edges(
     image: Floats, structure: Floats, sigma: float, atoms: Floats, settings: EdgeSettings
 ) -> Floats:
-    """Give edges back until the noise layer holds no more than noise along the strongest ones."""
-    gradient = ndimage.gaussian_gradient_magnitude(structure, 1)
-    on_edges = gradient >= np.quantile(gradient, 1 - settings.edge_share)
-    for sharper in rounds(image, structure, atoms, settings):
-        left = np.sqrt(np.mean((image - sharper)[on_edges] ** 2))
-        if left <= settings.edge_limit * sigma:
-            break
-    return sharper
+    """Code the strongest part of the noise layer over edge atoms, and give that back, in rounds.
 
-
-def rounds(
-    image: Floats, structure: Floats, atoms: Floats, settings: EdgeSettings
-) -> Iterator[Floats]:
-    """The structure layer as it is, and then after each round."""
-    yield structure
+    Each place stops once the noise layer around it holds no more than noise. One stop for the
+    whole slice would return noise to its flat parts while its edges are still being mended.
+    """
     dictionary = flat(atoms)
     coder = Coder(dictionary)
 
@@ -55,7 +49,11 @@ def rounds(
     for _ in range(settings.edge_rounds):
         noise = image - structure
         size = np.abs(noise)
-        strongest = noise * (size >= np.quantile(size, 1 - settings.edge_share))
+        energy = ndimage.uniform_filter(noise**2, settings.patch | 1)
+        unfinished = energy > (settings.edge_limit * sigma) ** 2
+        if unfinished.mean() < LEAST_SHARE:
+            break
+        strongest = noise * (unfinished & (size >= np.quantile(size, 1 - settings.edge_share)))
         edges = average_patches(strongest, (settings.patch,) * 2, settings.stride, as_edges)
         structure = structure + edges
-        yield structure
+    return structure

@@ -15,7 +15,7 @@ from quietct.methods.borders import cropped, mirrored
 from quietct.methods.filter_banks import BLOCK, Bank
 from quietct.methods.method import Arrays, Method, Model, Spread
 from quietct.methods.slicewise import measure_level, sampled_slices, slice_by_slice
-from quietct.methods.training import Atoms, LearningSettings, SparsityLimit, TrainingAtoms
+from quietct.methods.training import Atoms, LearningSettings, SparsityLimit
 from quietct.methods.wavelet import Threshold, soft_threshold
 from quietct.slab import Sample
 from quietct.sparse.pursuit import Coder, Codes
@@ -28,7 +28,6 @@ class FramesSettings(LearningSettings, frozen=True):
 
     atoms: Atoms = 128
     bank: Annotated[Bank, Field(description="The filter bank G: db4, db8, coif5 or elt")] = "coif5"
-    training_atoms: TrainingAtoms = 2
     mse_limit: Annotated[
         float, Field(ge=0, le=1e4, description="ORMP stops at this MSE, in units of sigma squared")
     ] = 0.425

@@ -24,7 +24,6 @@ from quietct.slab import Sample
 
 # Canny's thresholds on Sobel's gradient, in units of sigma: a step of sigma gives about 2.6.
 CANNY_LOW, CANNY_HIGH = 2, 4
-EDGE_TRAINING_ATOMS = 2
 
 
 class McaSettings(EdgeSettings, frozen=True):
@@ -57,11 +56,9 @@ def learn(sample: Sample, settings: McaSettings, spread: Spread) -> Arrays:
     busiest = max((image for image, _ in slices), key=lambda image: image.std())
     weight = settings.tv_weight or choose_weight(busiest, sigma)
     parts = spread(partial(_take_apart, sigma, weight, settings.scales), slices)
-    for_edges = settings.model_copy(
-        update={"atoms": settings.atoms // 2, "training_atoms": EDGE_TRAINING_ATOMS}
-    )
+    halved = settings.model_copy(update={"atoms": settings.atoms // 2})
     patches = [draw_patches(part, settings.patch, settings) for part in zip(*parts, strict=True)]
-    jobs = zip([settings, settings, for_edges, for_edges], patches, strict=True)
+    jobs = zip([settings, settings, halved, halved], patches, strict=True)
     structure, noise, *edges = spread(_learn_atoms, jobs)
     return {
         **level,

@@ -25,7 +25,7 @@ class PatchSettings(LearningSettings, frozen=True):
     fidelity: Annotated[
         float,
         Field(ge=0, le=1e4, description="Lambda: the noisy image counts as this many patches"),
-    ] = 0.5
+    ] = 1.0
 
     @model_validator(mode="after")
     def _patches_cover_the_image(self) -> Self:

@@ -22,7 +22,7 @@ class LearningSettings(LevelSettings, frozen=True):
     learned = frozenset({"atoms", "training_atoms", "iterations", "training_size", "seed"})
 
     atoms: Atoms = 300
-    training_atoms: TrainingAtoms = 3
+    training_atoms: TrainingAtoms = 2
     iterations: Annotated[int, Field(ge=0, le=1000, description="Rounds of learning")] = 10
     training_size: Annotated[
         int, Field(ge=1, le=10**6, description="The most signals that a dictionary learns from")
