@@ -6,7 +6,7 @@ import quietct
 from quietct.quality.scores import score_slices
 from tests.methods.images import noisy, shapes
 
-CLEAN = shapes(40, 50).astype(float)
+CLEAN = shapes(141, 50).astype(float)
 
 
 def test_scores_are_scikit_images_within_the_window():

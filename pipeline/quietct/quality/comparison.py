@@ -1,6 +1,6 @@
 """Scoring one scan against another, with their pixels matched by where they lie in the patient."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from quietct.dtypes import Doubles
 from quietct.errors import InputError
-from quietct.methods.method import Spread
 from quietct.quality.scores import SOFT_TISSUE_HU, Scores, Window, score
 from quietct.sources.geometry import Geometry, axes_of
 from quietct.sources.scan import Scan
@@ -33,9 +32,15 @@ class _Turn(NamedTuple):
 
 
 def compare_scans(
-    result: Scan, reference: Scan, window: Window = SOFT_TISSUE_HU, spread: Spread = map
+    result: Scan,
+    reference: Scan,
+    window: Window = SOFT_TISSUE_HU,
+    spread: Callable[..., Iterable[Scores]] = map,
 ) -> Iterator[Scores]:
-    """Yield the scores of each slice of `result`. Scans of different voxels are refused."""
+    """Yield the scores of each slice of `result`. Scans of different voxels are refused.
+
+    `spread` is a `map`, such as a thread pool's.
+    """
     turn = _find_turn(result.geometry, reference.geometry)
     count, height, width = result.geometry.shape
     length = max(1, READ_VOXELS // (height * width))

@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from skimage.metrics import structural_similarity
 
+from quietct.dtypes import Doubles
 from quietct.errors import InputError
 
 Window = tuple[float, float]
 SOFT_TISSUE_HU: Window = (-160.0, 240.0)
 SSIM_SIDE = 7
+STRIP_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,22 @@ def _score_slice(result: ArrayLike, reference: ArrayLike, window: Window) -> Sco
     squared_error = float(np.mean((ours - theirs) ** 2))
     if not isfinite(squared_error):
         raise InputError("the images hold NaN: replace it before scoring")
-    ssim = structural_similarity(ours, theirs, win_size=SSIM_SIDE, data_range=window[1] - window[0])
-    return _scores(squared_error, float(ssim), window)
+    return _scores(squared_error, _ssim(ours, theirs, window[1] - window[0]), window)
+
+
+def _ssim(ours: Doubles, theirs: Doubles, peak: float) -> float:
+    """The same as on the whole slice, but scikit-image's many temporaries stay in the cache."""
+    overlap = SSIM_SIDE - 1
+    strips = [
+        slice(top, top + STRIP_ROWS + overlap) for top in range(0, len(ours) - overlap, STRIP_ROWS)
+    ]
+    return fmean(
+        [
+            structural_similarity(ours[s], theirs[s], win_size=SSIM_SIDE, data_range=peak)
+            for s in strips
+        ],
+        weights=[len(ours[s]) - overlap for s in strips],
+    )
 
 
 def _scores(squared_error: float, ssim: float, window: Window) -> Scores:

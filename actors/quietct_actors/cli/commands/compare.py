@@ -1,6 +1,7 @@
 """`quietct compare`: PSNR, SSIM and RMSE of one scan against another."""
 
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from math import isfinite
@@ -39,7 +40,7 @@ def compare(result: str, reference: str, window: tuple[float, float], as_json: b
 
     ours, theirs = _only_scan(result), _only_scan(reference)
     positions_mm = ours.geometry.positions_mm
-    with ThreadPoolExecutor() as threads:
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
         scored = compare_scans(ours, theirs, window, threads.map)
         slices = list(
             tqdm(scored, total=len(positions_mm), unit="slice", disable=None, leave=False)
