@@ -15,6 +15,8 @@ SpacingMm = tuple[float, float, float]
 # A scanner blurs whatever it images. This is the blur of a standard body kernel.
 BLUR_PIXELS = 0.55
 TISSUES_HU = {"soft": (20, 170), "liver": (80, 170), "lung": (-950, -700), "bone": (170, 700)}
+# A region that varies more than this is a mixture of tissues, whatever its mean.
+ROUGHEST_HU = 150
 
 
 class Site(NamedTuple):
@@ -134,7 +136,7 @@ def find_sites(
     taken = ndimage.maximum_filter(taken, window, mode=("nearest", "constant", "constant"), cval=1)
     margin = min(max(halo, 1), (length - 1) // 2)
     taken[:margin] = taken[length - margin :] = True
-    roughness[taken | (mean < low) | (mean > high)] = np.inf
+    roughness[taken | (mean < low) | (mean > high) | (roughness > ROUGHEST_HU**2)] = np.inf
     sites: list[Site] = []
     while len(sites) < count and np.isfinite(roughness.min()):
         best = np.unravel_index(roughness.argmin(), roughness.shape)

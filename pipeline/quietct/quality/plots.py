@@ -55,7 +55,8 @@ def _ticks(top: float, cover: bool) -> Doubles:
     top = top if top > 0 else 1.0
     steps = np.array([1, 2, 5, 10]) * 10 ** np.floor(np.log10(top / 6))
     step = steps[steps >= top / 6][0]
-    ticks: Doubles = step * np.arange((np.ceil if cover else np.floor)(top / step) + 1)
+    # A curve may overshoot the top tick a little, as a TTF does 1.
+    ticks: Doubles = step * np.arange(np.ceil(top / step - 0.15) + 1 if cover else top // step + 1)
     return ticks
 
 

@@ -10,7 +10,7 @@ from math import ceil
 import numpy as np
 
 from quietct.dtypes import Floats, Mask
-from quietct.volume import Layout, Volume
+from quietct.volume import Volume
 
 AXIAL_VIEWS = 8
 CORONAL_SLICES = 128
@@ -71,13 +71,15 @@ def coronal_view(
     count, _, width = layout.shape
     if count < 2:
         return None
-    positions = np.abs(np.subtract(layout.positions_mm or range(count), _first_mm(layout)))
+    positions = np.array(layout.positions_mm or range(count), float)
+    positions = np.abs(positions - positions[0])
     heights = np.linspace(positions[-1], 0, min(count, CORONAL_SLICES))
     nearest = np.rint(np.interp(heights, positions, np.arange(count))).astype(int)
     blank = np.isin(nearest, list(burned_in))
     for lower, upper in pairwise(layout.runs):
-        gap = np.interp([lower.stop - 0.75, upper.start - 0.25], np.arange(count), positions)
-        blank |= (heights > gap[0]) & (heights < gap[1])
+        start_mm = positions[lower[-1]] + (layout.step_mm(lower) or 1) / 2
+        stop_mm = positions[upper[0]] - (layout.step_mm(upper) or 1) / 2
+        blank |= (heights > start_mm) & (heights < stop_mm)
     images = np.full((2, len(heights), width), BLANK_HU, np.float32)
     for slices in _batches(np.unique(nearest[~blank]).tolist()):
         wanted = np.isin(nearest, slices) & ~blank
@@ -100,10 +102,6 @@ def pack_within_budget(axial: Sequence[View], coronal: View | None) -> dict[str,
 def spread(items: Sequence[int], most: int) -> list[int]:
     taken = min(len(items), most)
     return [items[(2 * part + 1) * len(items) // (2 * taken)] for part in range(taken)]
-
-
-def _first_mm(layout: Layout) -> float:
-    return layout.positions_mm[0] if layout.positions_mm else 0.0
 
 
 def _batches(indices: list[int]) -> list[range]:

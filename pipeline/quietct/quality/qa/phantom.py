@@ -1,0 +1,160 @@
+"""TG-233's measures of a phantom scan, before and after denoising."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from quietct.denoising import apply_model, learn_model
+from quietct.dtypes import Floats
+from quietct.errors import InputError
+from quietct.methods.method import Settings
+from quietct.quality.lesions import Site, cut_squares
+from quietct.quality.observers import detectability
+from quietct.quality.page import render_page
+from quietct.quality.pictures import data_url, windowed
+from quietct.quality.plots import Plot, spectrum_plot
+from quietct.quality.qa.survey import Insert, Section, Survey, survey_phantom
+from quietct.quality.spectrum import PixelMm, Spectrum, noise_power_spectrum
+from quietct.quality.transfer import Transfer, distances_mm, task_transfer
+from quietct.slab import read_sample
+from quietct.volume import Volume
+
+# The task is a disc of this size, with each insert's contrast and sharpness.
+TASK_DIAMETER_MM = 5.0
+# TG-233 trusts a TTF from this contrast-to-noise ratio of the averaged slices.
+LEAST_CNR = 15.0
+MOST_VOXELS = 2**28
+MOST_SQUARES = 2000
+
+
+@dataclass(frozen=True)
+class InsertReading:
+    mean_hu: float
+    contrast_hu: float
+    cnr: float
+    f50_per_mm: float
+    f10_per_mm: float
+    detectability: float
+    transfer: Transfer
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One image of the phantom: the scan, or a result."""
+
+    mean_hu: float
+    noise_hu: float
+    peak_frequency_per_mm: float
+    mean_frequency_per_mm: float
+    spectrum: Spectrum
+    inserts: list[InsertReading]
+
+
+@dataclass(frozen=True)
+class PhantomStudy:
+    """`readings` starts with the scan, and each one's inserts are in the survey's order."""
+
+    survey: Survey
+    readings: dict[str, Reading]
+    pixel_mm: PixelMm
+    shown: int
+    image: Floats
+
+    def as_dict(self) -> dict[str, Any]:
+        inserts = self.survey.inserts
+        return {
+            "square_side_pixels": self.survey.side,
+            "squares": self.survey.squares,
+            "inserts": [{**each.disc._asdict(), "slices": each.slices} for each in inserts],
+            "task_diameter_mm": TASK_DIAMETER_MM,
+            "readings": {name: asdict(reading) for name, reading in self.readings.items()},
+        }
+
+    def summary(self) -> str:
+        return "\n".join(
+            f"  {name}: {each.mean_hu:.1f} HU, noise {each.noise_hu:.2f} HU, "
+            f"mean frequency {each.mean_frequency_per_mm:.3f}/mm, {len(each.inserts)} inserts"
+            for name, each in self.readings.items()
+        )
+
+    def render(self, title: str, method: str) -> str:
+        level = next(iter(self.readings.values())).mean_hu
+        return render_page(
+            "phantom",
+            scripted=False,
+            study=self,
+            title=title,
+            method=method,
+            picture=data_url(windowed(self.image, (level - 200, level + 200))),
+            spectrum_plot=spectrum_plot({name: r.spectrum for name, r in self.readings.items()}),
+            transfer_plots=[self._transfer_plot(i) for i in range(len(self.survey.inserts))],
+            task_mm=TASK_DIAMETER_MM,
+            least_cnr=LEAST_CNR,
+        )
+
+    def _transfer_plot(self, insert: int) -> Plot:
+        transfers = {name: each.inserts[insert].transfer for name, each in self.readings.items()}
+        shown = next(iter(transfers.values()))
+        keep = shown.frequencies_per_mm <= 1.3 * shown.falls_to(0.1)
+        curves = {name: (t.frequencies_per_mm[keep], t.ttf[keep]) for name, t in transfers.items()}
+        return Plot.of("Spatial frequency (1/mm)", "TTF (ratio)", curves)
+
+
+def study_phantom(volume: Volume, method: str, variants: Mapping[str, Settings]) -> PhantomStudy:
+    """Measure a phantom scan as it is, and denoised with each of the named settings."""
+    shape, pixel_mm = volume.layout.shape, volume.layout.pixel_mm or (1.0, 1.0)
+    _check_is_phantom(volume, pixel_mm)
+    if np.prod(shape) > MOST_VOXELS:
+        raise InputError(f"the scan is {shape}, over {MOST_VOXELS:,} voxels: give fewer slices")
+    slices = range(shape[0])
+    hu, padding = volume.read(slices)
+    survey = survey_phantom(hu, padding, pixel_mm)
+    if not survey.squares:
+        raise InputError(f"the phantom has no uniform square of {survey.side} pixels to measure")
+    readings = {"Before": _read(hu, survey, pixel_mm)}
+    for name, settings in variants.items():
+        runs = apply_model(volume, learn_model(volume, method, settings), slices)
+        result = np.concatenate([after for _, _, after, _ in runs])
+        readings[name] = _read(result, survey, pixel_mm)
+    busy = [z for insert in survey.inserts for z in insert.slices]
+    shown = int(np.bincount(busy or [site.slice for site in survey.squares]).argmax())
+    return PhantomStudy(survey, readings, pixel_mm, shown, hu[shown].copy())
+
+
+def _check_is_phantom(volume: Volume, pixel_mm: PixelMm) -> None:
+    sections = [Section(slab.hu[0], slab.padding[0], pixel_mm) for slab in read_sample(volume, 0)]
+    votes = [section.is_phantom for section in sections if section.body.mean() > 0.02]
+    if 2 * sum(votes) <= len(votes):
+        raise InputError(
+            "this is no phantom of one uniform, water-like material. To measure on a patient "
+            "scan, add lesions to it with --insert"
+        )
+
+
+def _read(hu: Floats, survey: Survey, pixel_mm: PixelMm) -> Reading:
+    sites: list[Site] = survey.squares[:: len(survey.squares) // MOST_SQUARES + 1]
+    squares = cut_squares(hu, sites, survey.side)
+    spectrum = noise_power_spectrum(squares, pixel_mm)
+    return Reading(
+        mean_hu=float(squares.mean(dtype=float)),
+        noise_hu=spectrum.sigma_hu,
+        peak_frequency_per_mm=spectrum.peak_per_mm,
+        mean_frequency_per_mm=spectrum.mean_per_mm,
+        spectrum=spectrum,
+        inserts=[_read_insert(hu, insert, spectrum, pixel_mm) for insert in survey.inserts],
+    )
+
+
+def _read_insert(hu: Floats, insert: Insert, spectrum: Spectrum, pixel: PixelMm) -> InsertReading:
+    row, column, diameter_mm, _ = insert.disc
+    image = hu[list(insert.slices)].mean(axis=0, dtype=float)
+    core = distances_mm(image.shape, (row, column), pixel) < 0.3 * diameter_mm
+    transfer = task_transfer(image, (row, column), diameter_mm, pixel)
+    contrast_hu = transfer.contrast_hu
+    with np.errstate(divide="ignore"):
+        cnr = abs(contrast_hu) * np.sqrt(len(insert.slices)) / spectrum.sigma_hu
+        seen = detectability(transfer, spectrum, TASK_DIAMETER_MM, contrast_hu)
+    f50, f10 = transfer.falls_to(0.5), transfer.falls_to(0.1)
+    return InsertReading(float(image[core].mean()), contrast_hu, cnr, f50, f10, seen, transfer)

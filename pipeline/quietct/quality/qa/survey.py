@@ -1,0 +1,145 @@
+"""Finding a phantom's uniform region and its round inserts, whatever its make."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage, stats
+from skimage.measure import label, regionprops
+
+from quietct.dtypes import Floats, Mask
+from quietct.quality.lesions import Site
+from quietct.quality.spectrum import PixelMm
+from quietct.quality.transfer import distances_mm
+
+SMOOTHING_MM = 1.0
+SQUARE_MM = 20.0
+INSERT_MM = (4.0, 60.0)
+# Inserts are sought in the mean of this many slices, so that faint ones stand out.
+SLICES_AVERAGED = 3
+# Cupping moves a uniform phantom's CT number by about this much.
+SHADING_HU = 5.0
+# A patient has more fat or bone than this, or less of any one tissue than that.
+MOST_FAT_OR_BONE, LEAST_UNIFORM = 0.07, 0.35
+
+
+class Disc(NamedTuple):
+    row: float
+    column: float
+    diameter_mm: float
+    contrast_hu: float
+
+
+@dataclass(frozen=True)
+class Insert:
+    disc: Disc
+    slices: tuple[int, ...]
+
+
+class Section:
+    """One slice, smoothed, and divided into the phantom's main material and the rest."""
+
+    def __init__(self, hu: Floats, padding: Mask, pixel_mm: PixelMm) -> None:
+        self.pixel_mm = pixel_mm
+        blur = np.maximum(np.divide(SMOOTHING_MM, pixel_mm), 1)
+        smooth = ndimage.gaussian_filter(np.where(padding, -1000, hu), blur)
+        parts = label(smooth > -500)
+        largest = np.bincount(parts.ravel(), minlength=2)[1:].argmax() + 1
+        self.body: Mask = ndimage.binary_fill_holes(parts == largest)
+        self.values = values = smooth[self.body] if self.body.any() else np.array([-1000.0])
+        counts, edges = np.histogram(values, np.arange(-200, 301, 10))
+        near_mode = values[np.abs(values - edges[counts.argmax()] - 5) < 30]
+        self.background_hu = float(np.median(near_mode if near_mode.size else values))
+        self.excess = smooth - self.background_hu
+        # Pixels a few blur widths apart differ by the noise alone, nearly everywhere.
+        lag = round(4 * blur[1])
+        steps = (smooth[:, lag:] - smooth[:, :-lag])[self.body[:, lag:] & self.body[:, :-lag]]
+        noise_hu = stats.iqr(steps, scale="normal") / np.sqrt(2) if steps.size else 0.0
+        self.tolerance_hu = SHADING_HU + 4 * noise_hu
+        self.uniform: Mask = self.body & (np.abs(self.excess) < self.tolerance_hu)
+
+    @property
+    def is_phantom(self) -> bool:
+        fat, bone = (self.values > -150) & (self.values < -50), self.values > 400
+        return bool(
+            self.uniform.sum() > LEAST_UNIFORM * self.values.size
+            and max(fat.mean(), bone.mean()) < MOST_FAT_OR_BONE
+        )
+
+    def squares(self, side: int) -> Iterator[tuple[int, int]]:
+        """The middles of squares that hold only the main material, half a side apart."""
+        margin, step = side // 8, side // 2
+        if min(self.uniform.shape) >= side + 2 * margin:
+            windows = sliding_window_view(self.uniform, (side + 2 * margin,) * 2)[::step, ::step]
+            for y, x in np.argwhere(windows.all(axis=(2, 3))) * step + margin + side // 2:
+                yield int(y), int(x)
+
+    def discs(self) -> Iterator[Disc]:
+        for sign in (1, -1):
+            height = sign * self.excess
+            for blob in regionprops(label(self.body & (height > self.tolerance_hu)), height):
+                inside = blob.image_intensity
+                contrast_hu = np.median(inside[inside > 0.8 * inside.max()])
+                y, x = np.nonzero(inside > contrast_hu / 2)
+                diameter_mm = 2 * np.sqrt(y.size * np.prod(self.pixel_mm) / np.pi)
+                away_mm = distances_mm(inside.shape, (y.mean(), x.mean()), self.pixel_mm)[y, x]
+                is_round = np.mean(away_mm < diameter_mm / 2) > 0.9
+                if is_round and y.size > 20 and INSERT_MM[0] < diameter_mm < INSERT_MM[1]:
+                    centre = y.mean() + blob.bbox[0], x.mean() + blob.bbox[1]
+                    yield Disc(*centre, diameter_mm, sign * contrast_hu)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Where to measure: uniform squares of `side` pixels, and inserts."""
+
+    side: int
+    squares: list[Site]
+    inserts: list[Insert]
+
+
+def survey_phantom(hu: Floats, padding: Mask, pixel_mm: PixelMm) -> Survey:
+    side = int(np.clip(SQUARE_MM / max(pixel_mm), 16, 128))
+    found: list[tuple[float, list[Site]]] = []
+    rods: list[dict[int, Disc]] = []
+    for z in range(len(hu)):
+        section = Section(hu[z], padding[z], pixel_mm)
+        if not section.is_phantom:
+            continue
+        found.append((section.background_hu, [Site(z, *at) for at in section.squares(side)]))
+        near = slice(max(z - SLICES_AVERAGED // 2, 0), z + SLICES_AVERAGED // 2 + 1)
+        for disc in Section(hu[near].mean(axis=0), padding[z], pixel_mm).discs():
+            if rod := next((rod for rod in rods if _continues(rod, z, disc, pixel_mm)), None):
+                rod[z] = disc
+            else:
+                rods.append({z: disc})
+    # A phantom's modules are of different materials: the most uniform slice names the one to use.
+    material_hu, _ = max(found, key=lambda each: len(each[1]), default=(0.0, []))
+    squares = [
+        at for level, sites in found if abs(level - material_hu) < SHADING_HU for at in sites
+    ]
+    inserts = [_insert(hu, rod, pixel_mm) for rod in rods]
+    return Survey(side, squares, sorted(inserts, key=lambda insert: insert.disc.contrast_hu))
+
+
+def _continues(rod: dict[int, Disc], z: int, disc: Disc, pixel_mm: PixelMm) -> bool:
+    last = rod[max(rod)]
+    apart_mm = np.hypot(disc.row - last.row, disc.column - last.column) * max(pixel_mm)
+    return bool(z - max(rod) <= SLICES_AVERAGED and apart_mm < disc.diameter_mm / 4)
+
+
+def _insert(hu: Floats, rod: dict[int, Disc], pixel_mm: PixelMm) -> Insert:
+    """Leave out the slices that the rod's ends only partly fill, and centre it exactly."""
+    row, column, diameter_mm, contrast_hu = np.median(list(rod.values()), axis=0)
+    away = distances_mm(hu.shape, (row, column), pixel_mm) / (diameter_mm / 2)
+    core, around = away < 0.6, (away > 1.4) & (away < 1.8)
+    shares = {z: (hu[z][core].mean() - np.median(hu[z][around])) / contrast_hu for z in rod}
+    full = np.quantile(list(shares.values()), 0.75)
+    slices = [z for z, share in shares.items() if share >= full - 0.15 * abs(full)]
+    mean = hu[slices].mean(axis=0)
+    weights = ((mean - np.median(mean[around])) / contrast_hu).clip(0.2, 0.8) - 0.2
+    row, column = ndimage.center_of_mass(weights * (away < 1.4))
+    disc = Disc(float(row), float(column), float(diameter_mm), float(contrast_hu))
+    return Insert(disc, tuple(slices))

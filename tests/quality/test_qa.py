@@ -1,0 +1,129 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from playwright.sync_api import expect
+from scipy import special
+
+from quietct.phantom.dicom import write_series
+from quietct.phantom.simulation import simulate
+from quietct.quality.transfer import distances_mm
+from quietct_actors.cli import main
+from tests.quality.test_measures import gaussian_falls_to
+from tests.quality.test_report import MARKUP
+
+BLUR_MM, NOISE_HU, PIXEL_MM = 0.6, 4.0, 0.5
+INSERTS = {-1000: (90.3, 100), -90: (95, 205.6), 240: (200.5, 100.2), 850: (210, 200)}
+
+
+def qa(*words, out):
+    return CliRunner().invoke(main, ["qa", *map(str, words), "--method", "wiener", "-o", str(out)])
+
+
+@pytest.fixture(scope="module")
+def phantom(tmp_path_factory):
+    """Rods that stop inside slice 5, a bar that is not round, and white noise."""
+
+    def disc(centre, diameter_mm):
+        away = distances_mm((300, 300), centre, (PIXEL_MM, PIXEL_MM))
+        return special.chndtr((diameter_mm / 2 / BLUR_MM) ** 2, 2, (away / BLUR_MM) ** 2)
+
+    rods = sum(contrast * disc(centre, 12) for contrast, centre in INSERTS.items())
+    rods[148:154, 50:90] = 300
+    filled = np.array([1, 1, 1, 1, 1, 0.4, 0, 0])[:, None, None]
+    hu = -1000 + 1060 * disc((150, 148), 140) + filled * rods
+    hu += np.random.default_rng(0).normal(0, NOISE_HU, hu.shape)
+    folder = tmp_path_factory.mktemp("phantom")
+    write_series(
+        folder,
+        hu,
+        (2, PIXEL_MM, PIXEL_MM),
+        SeriesDescription=MARKUP[:64],
+        SpecificCharacterSet="ISO_IR 192",
+    )
+    return folder
+
+
+@pytest.fixture(scope="module")
+def patient(tmp_path_factory):
+    scan, folder = simulate(12, 192), tmp_path_factory.mktemp("patient")
+    write_series(folder, scan.noisy, scan.spacing_mm)
+    return folder
+
+
+def test_a_known_phantom_is_found_and_measured(phantom, tmp_path):
+    run = qa(phantom, "--json", "--strength", 0, "--strength", 1, out=tmp_path)
+    (scan,) = json.loads(run.stdout)["scans"]
+    before, untouched, denoised = scan["readings"].values()
+    assert untouched == before
+    assert denoised["noise_hu"] < 0.6 * before["noise_hu"]
+    assert before["mean_hu"] == pytest.approx(60, abs=0.1)
+    assert before["noise_hu"] == pytest.approx(NOISE_HU, rel=0.01)
+    power = before["spectrum"]["power_hu2_mm2"]
+    assert np.mean(power[3:]) == pytest.approx((NOISE_HU * PIXEL_MM) ** 2, rel=0.03)
+    found = zip(INSERTS.items(), scan["inserts"], before["inserts"], strict=True)
+    for (contrast, centre), insert, reading in found:
+        assert (insert["row"], insert["column"]) == pytest.approx(centre, abs=0.1)
+        assert insert["diameter_mm"] == pytest.approx(12, rel=0.03)
+        assert insert["slices"] == [0, 1, 2, 3, 4]
+        assert reading["mean_hu"] == pytest.approx(60 + contrast, abs=1)
+        assert reading["f50_per_mm"] == pytest.approx(gaussian_falls_to(0.5, BLUR_MM), rel=0.03)
+
+
+def test_the_phantoms_page_sets_strengths_side_by_side(phantom, tmp_path, open_page):
+    assert qa(phantom, "--strength", 0.5, "--strength", 1, out=tmp_path / "new").exit_code == 0
+    (path,) = (tmp_path / "new").iterdir()
+    page = open_page(path.read_text("utf-8"), width=380)
+    expect(page.locator("h1")).to_have_text(MARKUP[:64])
+    expect(page.locator(".insert")).to_have_count(4)
+    expect(page.locator(".insert th").nth(2)).to_have_text("Strength 1")
+
+
+def test_a_patient_is_no_phantom(patient, tmp_path):
+    run = qa(patient, out=tmp_path)
+    assert run.exit_code == 2
+    assert "no phantom" in run.stderr
+    assert "--insert" in run.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_added_lesions_are_all_kept_at_strength_0_and_faint_ones_least_at_1(
+    patient, tmp_path, open_page
+):
+    options = "--insert --json --diameter 4 --contrast -25 --contrast 600 --strength 0 --strength 1"
+    (scan,) = json.loads(qa(patient, *options.split(), out=tmp_path).stdout)["scans"]
+    faint, bright = (lesion["kept"] for lesion in scan["lesions"])
+    assert faint["Strength 0"] + bright["Strength 0"] == pytest.approx([1] * 8, abs=1e-3)
+    assert max(faint["Strength 1"]) < 0.7 < min(bright["Strength 1"])
+    expect(open_page(Path(scan["page"]).read_text("utf-8")).locator(".lesion img")).to_have_count(6)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--diameter 4", "need --insert"),
+        ("--insert --contrast 0", "not 0"),
+        ("--insert --diameter nan", "needs a diameter"),
+        ("--strength -1", "strength is -1"),
+        ("--insert --tissue bone --diameter 50", "no region of bone"),
+    ],
+)
+def test_a_wrong_call_is_explained(patient, tmp_path, options, message):
+    run = qa(patient, *options.split(), out=tmp_path)
+    assert run.exit_code == 2
+    assert message in run.stderr
+
+
+def test_the_real_catphan_and_water_series(real_data, tmp_path):
+    run = qa(real_data / "exports" / "siemens_qa", "--json", out=tmp_path)
+    assert run.exit_code == 0
+    scans = json.loads(run.stdout)["scans"]
+    readings = [scan["readings"]["Before"] for scan in scans]
+    assert sum(abs(reading["mean_hu"]) < 4 for reading in readings) == 2
+    (catphan,) = (scan for scan in scans if scan["inserts"])
+    pairs = zip(catphan["inserts"], catphan["readings"]["Before"]["inserts"], strict=True)
+    found = [reading["mean_hu"] for insert, reading in pairs if insert["diameter_mm"] > 10]
+    # The nominal values of air twice, PMP, LDPE, polystyrene, acrylic, Delrin and Teflon.
+    assert found == pytest.approx([-1000, -1000, -200, -100, -35, 120, 340, 990], rel=0.07, abs=25)
