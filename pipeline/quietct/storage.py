@@ -12,7 +12,7 @@ from upath import UPath
 
 from quietct.errors import InputError
 
-_PARTIAL_FILES = ".*.partial"
+_PARTIAL_FILES = ".quietct-*.tmp"
 
 
 def locate(text: str | os.PathLike[str] | UPath) -> UPath:

@@ -12,7 +12,7 @@ from zarr.storage import MemoryStore
 
 from quietct.dtypes import Floats
 from quietct.slab import SLAB_VOXELS
-from quietct.sources.geometry import Geometry
+from quietct.sources.geometry import Geometry, axes_of
 
 SHARD_SLICES = 16
 THUMBNAIL_SIDE = 128
@@ -56,7 +56,8 @@ class Pyramid:
         for _ in range(1, self.levels):
             even = hu[:, : hu.shape[1] // 2 * 2, : hu.shape[2] // 2 * 2]
             rows = even[:, ::2] + even[:, 1::2]
-            hu = (rows[:, :, ::2] + rows[:, :, 1::2]) / np.float32(4)
+            hu = rows[:, :, ::2] + rows[:, :, 1::2]
+            hu /= 4
             yield hu
 
     def encode_shard(self, level: int, shard: int, hu: Floats) -> tuple[str, bytes]:
@@ -101,7 +102,7 @@ def ome_attributes(name: str, geometry: Geometry, levels: int) -> dict[str, Any]
     """What viewers read. Version 0.5 cannot express tilt or uneven steps, so z then has no unit."""
     affine = geometry.affine
     true_z = affine is not None and geometry.tilt_degrees < 0.5
-    directions = (geometry.normal, geometry.orientation[3:], geometry.orientation[:3])
+    directions = axes_of(geometry.orientation)[::-1]
     axes: list[dict[str, Any]] = []
     for axis, direction in zip("zyx", directions, strict=True):
         nearest = int(np.argmax(np.abs(direction)))
@@ -109,7 +110,7 @@ def ome_attributes(name: str, geometry: Geometry, levels: int) -> dict[str, Any]
         if abs(direction[nearest]) > 0.75:
             value = _DIRECTIONS[nearest][int(direction[nearest] < 0)]
             axes[-1]["orientation"] = {"type": "anatomical", "value": value}
-    step, start = geometry.step_mm, (np.array(directions) @ geometry.origins_mm[0]).tolist()
+    step, start = geometry.step_mm, (directions @ geometry.origins_mm[0]).tolist()
     if not true_z:
         del axes[0]["unit"]
         step, start[0] = 1.0, 0.0

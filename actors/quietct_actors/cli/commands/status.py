@@ -1,0 +1,59 @@
+"""`quietct status`."""
+
+import json
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from quietct_actors.service.summary import Summary
+
+
+@click.command()
+@click.argument("out")
+@click.option("--json", "as_json", is_flag=True, help="Every scan and the totals, as JSON.")
+@click.option("--csv", "as_csv", is_flag=True, help="A row for each scan.")
+@click.option(
+    "--verify",
+    is_flag=True,
+    help="Read every result against its checksums. The next run repairs what this finds.",
+)
+def status(out: str, as_json: bool, as_csv: bool, verify: bool) -> None:
+    """Say how far the scans in OUT have got, during or after a run."""
+    from quietct.errors import InputError
+    from quietct.storage import locate, storage_faults
+    from quietct_actors.service.summary import Summary
+
+    if as_json and as_csv:
+        raise click.UsageError("give --json or --csv, not both")
+    place = locate(out)
+    try:
+        damaged = verify and _verify(Summary.read(place))
+        summary = Summary.read(place)
+    except storage_faults() as error:
+        raise InputError(
+            f"cannot use the records in {out}, which are its owner's: {error}"
+        ) from error
+    if as_json:
+        click.echo(json.dumps(summary.as_json()))
+    elif as_csv:
+        summary.write_csv(sys.stdout)
+    else:
+        click.echo("\n".join(summary.lines()))
+    sys.exit(1 if damaged else 0)
+
+
+def _verify(summary: "Summary") -> int:
+    from tqdm import tqdm
+
+    from quietct_actors.service.verification import results_to_verify, verify
+
+    names, damaged = results_to_verify(summary.out, summary.records), 0
+    checked = verify(summary.out, names)
+    for name, faults in tqdm(checked, total=len(names), unit=" results", leave=False, disable=None):
+        damaged += bool(faults)
+        for file, fault in faults.items():
+            tqdm.write(f"Damaged: {name}: {file} is {fault}", sys.stderr)
+    click.echo(f"Verified {len(names)} results: {damaged} damaged", err=True)
+    return damaged

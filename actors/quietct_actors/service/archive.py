@@ -1,0 +1,113 @@
+"""OUT, held by this run: its lease and its ledger, both kept on disk by a thread."""
+
+import logging
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+from upath import UPath
+
+from quietct.errors import InputError
+from quietct.sources.findings import digest
+from quietct.storage import (
+    is_local,
+    make_folder,
+    remove_partial_files,
+    storage_faults,
+    write_file,
+)
+from quietct_actors.cluster.places import Places
+from quietct_actors.cluster.recipe import Recipe
+from quietct_actors.service.journal import FORMAT, check_format
+from quietct_actors.service.lease import Lease, LeaseError, Progress
+from quietct_actors.service.ledger import Ledger
+
+log = logging.getLogger(__name__)
+_RECORD_EVERY_S = 1.0
+
+
+class Archive:
+    """`progress` is asked for what `status` should show, and `lost` is set if the lease is."""
+
+    def __init__(self, out: UPath, ledger: Ledger, lease: Lease) -> None:
+        self.out, self.ledger, self._lease = out, ledger, lease
+        self.progress: Callable[[], Progress] = Progress
+        self.lost: LeaseError | None = None
+
+    def keep_model(self, recipe: Recipe) -> None:
+        """Store a recipe's given model, if it has one, where every node can read it."""
+        if recipe.model and recipe.model_file:
+            write_file(Places(self.out).models / recipe.model, recipe.model_file)
+
+    def record(self, ended: bool = False) -> bool:
+        """Put the ledger's changes and the run's progress in OUT. False if storage is out."""
+        faults: tuple[type[Exception], ...] = (*storage_faults(), sqlite3.OperationalError)
+        try:
+            self._lease.renew(self.progress())
+            self.ledger.flush()
+            if ended:
+                self._lease.renew(self.progress(), ended=True)
+        except LeaseError as error:
+            self.lost = error
+        except faults as error:
+            log.debug("The records cannot be written yet: %s", error)
+            return False
+        return True
+
+    def wait_until_recorded(self) -> None:
+        if not self.record():
+            log.warning("Paused until the records can be written to OUT and to the ledger's disk")
+            while not self.record():
+                time.sleep(_RECORD_EVERY_S)
+
+
+@contextmanager
+def open_archive(out: UPath, state: Path | None = None) -> Iterator[Archive]:
+    """Take hold of OUT, making it if need be. `state` is the local folder for the ledger."""
+    try:
+        _lay_out(out)
+        lease = Lease(out)
+        for folder in (out, Places(out).journal, Places(out).leases):
+            remove_partial_files(folder)
+    except storage_faults() as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot write to {out} ({cause}): choose another OUT") from error
+    state = state or platformdirs.user_state_path("quietct")
+    try:
+        state.mkdir(0o700, parents=True, exist_ok=True)
+        ledger = Ledger(out, state / f"{digest(str(out.resolve()))}.sqlite")
+    except (OSError, sqlite3.Error) as error:
+        lease.renew(Progress(), ended=True)
+        raise InputError(f"cannot keep the ledger in {state} ({error}): give --state") from error
+    archive, stop = Archive(out, ledger, lease), threading.Event()
+
+    def keep_recording() -> None:
+        while not stop.wait(_RECORD_EVERY_S):
+            archive.record()
+        archive.record(ended=True)
+
+    recorder = threading.Thread(target=keep_recording, name="recorder", daemon=True)
+    recorder.start()
+    try:
+        yield archive
+    finally:
+        stop.set()
+        # Storage that hangs must not keep a stopped run alive. The next run finds the results.
+        recorder.join(5)
+        if not recorder.is_alive():
+            ledger.close()
+
+
+def _lay_out(out: UPath) -> None:
+    places = Places(out)
+    if is_local(out):
+        out.mkdir(parents=True, exist_ok=True)
+    known = check_format(out)
+    for folder in (places.root, places.journal, places.leases, places.models, places.damaged):
+        make_folder(folder, private=True)
+    if not known:
+        write_file(places.format, FORMAT, private=True)

@@ -1,0 +1,81 @@
+"""What an archive run shows: progress on stderr, and a line for each scan on stdout."""
+
+import logging
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+from upath import UPath
+
+from quietct.outputs.manifest import SUFFIX
+from quietct_actors.service.lease import Progress
+from quietct_actors.service.record import Record
+from quietct_actors.service.summary import describe_progress, explain, printable
+
+log = logging.getLogger(__name__)
+_BAR_EVERY_S, _LINE_EVERY_S = 0.2, 5.0
+
+
+class Console:
+    def __init__(self, out: UPath) -> None:
+        self.counts: Counter[str] = Counter()
+        self.results: list[str] = []
+        self._out, self._files = out, 0
+
+    def count_files(self, files: int) -> None:
+        self._files += files
+
+    def scan_ended(self, record: Record, is_news: bool) -> None:
+        self.counts[record.state if is_news or record.failure else "already done"] += 1
+        if record.failure:
+            hint = "" if is_news else " (in an earlier run: --retry-failed tries it again)"
+            log.error("Failed: %s%s", explain(record.source, record.reason), hint)
+            return
+        self.results.append(result := f"{self._out}/{record.name}{SUFFIX}")
+        facts = [f"{record.slices} slices"]
+        if record.noise_before_hu is not None:
+            facts.append(f"noise {record.noise_before_hu:.1f} -> {record.noise_after_hu:.1f} HU")
+        if not is_news:
+            facts.append("already done")
+        elif record.wall_seconds:
+            facts.append(f"{record.slices / record.wall_seconds:.1f} slices/s")
+        if record.flags:
+            facts.append(f"flagged: {' '.join(record.flags)}")
+        tqdm.write(printable(f"{result}  {', '.join(facts)}"), sys.stdout)
+        sys.stdout.flush()
+        for note in record.notes:
+            log.warning("%s: %s", record.name, note)
+
+    @contextmanager
+    def showing(self, progress: Callable[[], Progress]) -> Iterator[None]:
+        """A bar on a terminal, and plain lines otherwise."""
+        stop = threading.Event()
+        show = self._draw_bar if sys.stderr.isatty() else self._write_lines
+        thread = threading.Thread(target=show, args=(progress, stop), daemon=True)
+        with logging_redirect_tqdm():
+            thread.start()
+            try:
+                yield
+            finally:
+                stop.set()
+                thread.join()
+
+    def _draw_bar(self, progress: Callable[[], Progress], stop: threading.Event) -> None:
+        with tqdm(unit=" slices", leave=False, smoothing=0, dynamic_ncols=True) as bar:
+            while not stop.wait(_BAR_EVERY_S):
+                now = progress()
+                bar.total, bar.n = now.slices_done + now.slices_left, now.slices_done
+                doing = "Denoising" if bar.total else f"Reading headers ({self._files:,} files)"
+                bar.set_description("Paused" if now.paused else doing)
+
+    def _write_lines(self, progress: Callable[[], Progress], stop: threading.Event) -> None:
+        while not stop.wait(_LINE_EVERY_S):
+            now = progress()
+            if now.slices_done + now.slices_left:
+                log.info("%s", describe_progress(now))
+            else:
+                log.info("Read the headers of %d files", self._files)

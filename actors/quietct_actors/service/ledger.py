@@ -1,0 +1,119 @@
+"""The ledger: an SQLite index, on a local disk, of the records in OUT."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from upath import UPath
+
+from quietct_actors.service import journal
+from quietct_actors.service.record import Record, State
+
+_MOST_PAGES = 200
+_BATCH = 1000
+_SCHEMA = """
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = NORMAL;
+    CREATE TABLE IF NOT EXISTS scans (key TEXT PRIMARY KEY, state TEXT, record TEXT);
+    CREATE INDEX IF NOT EXISTS scans_by_state ON scans (state, key);
+    CREATE TABLE IF NOT EXISTS position (last_page TEXT);
+"""
+
+
+class Ledger:
+    """Any thread may use it. Changes wait in memory until `flush`, so a full disk loses none.
+
+    The index is rebuilt from OUT whenever it is lost, damaged or not of OUT's last page.
+    """
+
+    def __init__(self, out: UPath, file: Path) -> None:
+        self._out = out
+        self._changed: dict[str, Record] = {}
+        self._lock, self._flushing = threading.Lock(), threading.Lock()
+        pages = journal.list_pages(out)
+        self._pages, self._last_page = len(pages), max(pages, default=None)
+        try:
+            self._open(file)
+            if self._db.execute("SELECT * FROM position").fetchall() == [(self._last_page,)]:
+                return
+        except sqlite3.DatabaseError:
+            pass
+        self._db.close()
+        for part in file.parent.glob(f"{file.name}*"):
+            part.unlink()
+        self._open(file)
+        self._index(journal.read_journal(out))
+
+    def get(self, key: str) -> Record | None:
+        with self._lock:
+            if record := self._changed.get(key):
+                return None if record.state == "forgotten" else record
+            row = self._db.execute("SELECT record FROM scans WHERE key = ?", (key,)).fetchone()
+        return Record.from_json(row[0]) if row else None
+
+    def put(self, record: Record) -> None:
+        with self._lock:
+            self._changed[record.key] = record
+
+    def records(self, *states: State) -> Iterator[Record]:
+        """The records in any of `states`."""
+        with self._lock:
+            changed = dict(self._changed)
+        yield from (record for record in changed.values() if record.state in states)
+        for state in states:
+            yield from (
+                Record.from_json(text) for key, text in self._rows(state) if key not in changed
+            )
+
+    def flush(self) -> None:
+        """Put the changes on disk: in OUT, which is the truth, and then in the index."""
+        with self._flushing:
+            with self._lock:
+                changed = dict(self._changed)
+            if not changed:
+                return
+            lines = [record.to_json() for record in changed.values()]
+            if merge := self._pages >= _MOST_PAGES:
+                lines[:0] = (text for key, text in self._rows("%") if key not in changed)
+            self._last_page = journal.write_page(self._out, self._last_page, lines)
+            self._pages = 1 if merge else self._pages + 1
+            self._index(changed)
+            if merge:
+                journal.remove_pages(self._out, before=self._last_page)
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def _open(self, file: Path) -> None:
+        file.touch(0o600)
+        self._db = sqlite3.connect(file, check_same_thread=False)
+        self._db.executescript(_SCHEMA)
+
+    def _rows(self, state: str) -> Iterator[tuple[str, str]]:
+        """In batches, so that neither memory nor the wait for the lock grows with the archive."""
+        match = "LIKE" if state == "%" else "="
+        query = (
+            f"SELECT key, record FROM scans WHERE state {match} ? AND key > ? ORDER BY key LIMIT ?"
+        )
+        after = ""
+        while True:
+            with self._lock:
+                rows = self._db.execute(query, (state, after, _BATCH)).fetchall()
+            if not rows:
+                return
+            yield from rows
+            after = rows[-1][0]
+
+    def _index(self, records: dict[str, Record]) -> None:
+        rows = [(key, record.state, record.to_json()) for key, record in records.items()]
+        with self._lock:
+            with self._db:
+                self._db.executemany("REPLACE INTO scans VALUES (?, ?, ?)", rows)
+                self._db.execute("DELETE FROM scans WHERE state = 'forgotten'")
+                self._db.execute("DELETE FROM position")
+                self._db.execute("INSERT INTO position VALUES (?)", (self._last_page,))
+            for key, record in records.items():
+                if self._changed.get(key) is record:
+                    del self._changed[key]

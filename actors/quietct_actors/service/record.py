@@ -1,0 +1,51 @@
+"""What the ledger holds of one scan."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Literal, Self
+
+from quietct_actors.cluster.faults import Failure
+
+State = Literal["waiting", "running", "done", "failed", "forgotten"]
+
+
+@dataclass(frozen=True)
+class Record:
+    """`key` stands for the scan and its settings, and `name` is its result's once there is one.
+
+    `identity` and `stamp` are the scan's, and `recipe` is the digest of the settings: what
+    discovery could not read has none of them. `seconds` are workers' seconds by stage, and
+    `wall_seconds` the time from the first task to the last.
+    """
+
+    key: str
+    state: State
+    source: str
+    identity: str = ""
+    stamp: str = ""
+    recipe: str = ""
+    name: str = ""
+    method: str = ""
+    study_uid: str = ""
+    series_uid: str = ""
+    description: str = ""
+    kernel: str = ""
+    thickness_mm: float | None = None
+    slices: int = 0
+    attempts: int = 0
+    failure: Failure | None = None
+    reason: str = ""
+    noise_before_hu: float | None = None
+    noise_after_hu: float | None = None
+    flags: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)
+    wall_seconds: float | None = None
+    finished_at: float | None = None
+
+    def to_json(self) -> str:
+        return json.dumps(vars(self))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        return cls(**json.loads(text))

@@ -1,0 +1,141 @@
+"""What `status` says, from OUT alone. It imports nothing heavy."""
+
+import csv
+import re
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any, Self, TextIO
+
+from upath import UPath
+
+from quietct.errors import InputError
+from quietct.storage import list_names
+from quietct_actors.cluster.places import Places
+from quietct_actors.service.journal import check_format, read_journal
+from quietct_actors.service.lease import LAPSE_S, Holder, Progress, read_lease
+from quietct_actors.service.record import Record
+
+COLUMNS = (
+    *("name", "state", "study_uid", "series_uid", "source", "description", "kernel"),
+    *("thickness_mm", "slices", "method", "noise_before_hu", "noise_after_hu", "flags"),
+    *("attempts", "failure", "reason", "wall_seconds", "result"),
+)
+_SHOWN_FAILURES = 10
+
+
+@dataclass(frozen=True)
+class Summary:
+    out: UPath
+    records: list[Record]
+    damaged: frozenset[str]
+    holder: Holder | None
+
+    @classmethod
+    def read(cls, out: UPath) -> Self:
+        if not check_format(out):
+            raise InputError(f"{out} holds no run of quietct: give the OUT of `quietct denoise`")
+        records = sorted(read_journal(out).values(), key=lambda record: record.source)
+        return cls(out, records, frozenset(list_names(Places(out).damaged)), read_lease(out)[1])
+
+    @property
+    def running(self) -> bool:
+        if self.holder is None:
+            return False
+        alive = self.holder.alive
+        return time.time() - self.holder.renewed_at < LAPSE_S if alive is None else alive
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        running = self.running
+        for record in self.records:
+            state: str = record.state
+            if record.name in self.damaged:
+                state = "damaged"
+            elif state == "running" and not running:
+                state = "waiting"
+            result = f"{self.out}/{record.name}.ome.zarr" if state == "done" else None
+            yield vars(record) | {
+                "name": record.name or record.key,
+                "state": state,
+                "result": result,
+            }
+
+    def as_json(self) -> dict[str, Any]:
+        rows, progress = list(self.rows()), self._progress()
+        return {
+            "format_version": 1,
+            "running": self.running,
+            "counts": _count_states(rows),
+            "failures": Counter(row["failure"] for row in rows if row["failure"]),
+            **vars(progress),
+            "seconds_left": progress.seconds_left,
+            "scans": [{name: row[name] for name in (*COLUMNS, "seconds")} for row in rows],
+        }
+
+    def write_csv(self, stream: TextIO) -> None:
+        writer = csv.writer(stream)
+        writer.writerow(COLUMNS)
+        for row in self.rows():
+            row["flags"] = " ".join(row["flags"])
+            writer.writerow(_inert(row[name]) for name in COLUMNS)
+
+    def lines(self) -> Iterator[str]:
+        rows, progress = list(self.rows()), self._progress()
+        counts = _count_states(rows)
+        yield "Scans: " + (", ".join(f"{n} {state}" for state, n in counts.items() if n) or "none")
+        if self.holder and self.running:
+            yield f"Running on {self.holder.host}: {describe_progress(progress)}"
+        elif progress.slices_done:
+            yield f"Last run: {describe_progress(replace(progress, paused=None))}"
+        if not self.running and (counts["waiting"] or counts["damaged"]):
+            yield "Not finished: run the same `quietct denoise` command again."
+        for flag, count in Counter(flag for row in rows for flag in row["flags"]).most_common():
+            yield f"Flagged {flag}: {count}"
+        failures = defaultdict(list)
+        for row in rows:
+            if row["failure"]:
+                failures[row["failure"]].append(row)
+        for kind, failed in failures.items():
+            yield f"Failed, {kind}: {len(failed)}"
+            yield from (
+                f"  {explain(row['source'], row['reason'])}" for row in failed[:_SHOWN_FAILURES]
+            )
+            if len(failed) > _SHOWN_FAILURES:
+                yield "  and more, which --csv lists"
+
+    def _progress(self) -> Progress:
+        return self.holder.progress if self.holder else Progress()
+
+
+def describe_progress(progress: Progress) -> str:
+    parts = [f"{progress.slices_done:,} of {progress.slices_done + progress.slices_left:,} slices"]
+    if progress.slices_per_second:
+        parts.append(f"{progress.slices_per_second:.1f} slices/s")
+    if progress.seconds_left:
+        parts.append(f"{timedelta(seconds=round(progress.seconds_left))} left")
+    if progress.paused:
+        parts.append(f"paused: {progress.paused}")
+    return ", ".join(parts)
+
+
+def explain(source: str, reason: str) -> str:
+    return printable(reason if source in reason else f"{source}: {reason}")
+
+
+def printable(text: str) -> str:
+    """File names may hold a terminal's control codes, or bytes that are no text."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], text)
+
+
+def _count_states(rows: list[dict[str, Any]]) -> dict[str, int]:
+    counts = Counter(row["state"] for row in rows)
+    return {state: counts[state] for state in ("done", "running", "waiting", "failed", "damaged")}
+
+
+def _inert(value: object) -> object:
+    """Spreadsheets run a cell that starts like a formula, and some also split cells at `;`."""
+    if not isinstance(value, str):
+        return value
+    return re.sub(r"(^|;)(?=[\s\"]*[=+\-@])", r"\1'", printable(value))
