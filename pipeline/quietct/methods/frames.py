@@ -21,6 +21,8 @@ from quietct.slab import Sample
 from quietct.sparse.pursuit import Coder, Codes
 
 MARGIN = 2 * BLOCK
+# In units of sigma. A frame learned from vectors with their noise goes on to keep that noise.
+TRAINING_THRESHOLD = 2
 
 
 class FramesSettings(LearningSettings, frozen=True):
@@ -44,8 +46,11 @@ def learn(sample: Sample, settings: FramesSettings, spread: Spread) -> Arrays:
     for image, padding in sampled_slices(sample):
         padded = filter_banks.squares(mirrored(padding, MARGIN, BLOCK), BLOCK).any(axis=(2, 3))
         parts.append(_without_low_pass(_blocks(image, settings.bank)[~padded]))
-    frame = settings.learn_atoms(np.concatenate(parts), algorithm="mod", order_recursive=True)
-    return {**measure_level(sample, settings), "frame_atoms": frame}
+    level = measure_level(sample, settings)
+    vectors = soft_threshold(np.concatenate(parts), TRAINING_THRESHOLD * float(level["sigma"]))
+    used = vectors[vectors.any(axis=1)]
+    frame = settings.learn_atoms(used, algorithm="mod", order_recursive=True)
+    return {**level, "frame_atoms": frame}
 
 
 def _denoise(image: Floats, sigma: float, model: Model[FramesSettings]) -> Floats:
