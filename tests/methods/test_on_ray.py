@@ -10,6 +10,13 @@ import pytest
 import quietct
 from quietct.outputs.result import Result
 from quietct.phantom.dicom import write_series
+from quietct.sources.discovery import discover
+from quietct.storage import locate
+from quietct_actors.cluster.connection import Cluster, connect
+from quietct_actors.cluster.job import Job
+from quietct_actors.cluster.recipe import Recipe
+from quietct_actors.service.archive import open_archive
+from quietct_actors.service.engine import Engine
 from tests.methods.images import PAPERS_METHODS, noisy, shapes
 from tests.namespace import isolated
 
@@ -36,17 +43,26 @@ def run(tmp_path, monkeypatch):
     return run
 
 
-def result_in(folder):
-    (path,) = folder.glob("*.ome.zarr")
+def result_in(folder, method="ksvd"):
+    (path,) = folder.glob(f"*-{method}-*.ome.zarr")
     return path, Result(path).read(range(len(CLEAN)))[0]
 
 
-@pytest.mark.parametrize("method", PAPERS_METHODS)
 @isolated
-def test_the_command_gives_the_array_calls_pixels(method, run, tmp_path):
-    run("denoise", "low", "-o", "out", "--method", method, "--set", "sigma=17", "--no-report")
-    expected = quietct.denoise(NOISY, SPACING_MM, method, sigma=17)
-    assert np.array_equal(result_in(tmp_path / "out")[1], np.rint(expected))
+def test_each_method_gives_the_array_calls_pixels_on_ray(tmp_path):
+    write_series(tmp_path / "low", NOISY, SPACING_MM)
+    (scan,), out = discover([tmp_path / "low"]).scans, locate(tmp_path / "out")
+    with open_archive(out, tmp_path / "state") as archive:
+        engine = Engine(archive, lambda *_: None)
+        for method in PAPERS_METHODS:
+            engine.submit(Job(scan, Recipe.parse(method), out))
+        engine.close()
+        with connect(Cluster()) as workers:
+            workers.get_ready(PAPERS_METHODS[0], [], out)
+            engine.run(workers)
+    for method in PAPERS_METHODS:
+        expected = np.rint(quietct.denoise(NOISY, SPACING_MM, method))
+        assert np.array_equal(result_in(tmp_path / "out", method)[1], expected), method
 
 
 @isolated
@@ -56,6 +72,7 @@ def test_a_results_model_denoises_another_scan_which_is_then_scored(run, tmp_pat
     write_series(tmp_path / "full", CLEAN, SPACING_MM)
     run("denoise", "low", "-o", "first", "--method", "ksvd", "--set", "atoms=80")
     first, _ = result_in(tmp_path / "first")
+    assert quietct.load_model(first).arrays["structure_atoms"].shape == (80, 8, 8)
     run("denoise", "other", "-o", "out", "--model", first, "--dicom", "--nifti")
     _, pixels = result_in(tmp_path / "out")
     assert np.array_equal(pixels, np.rint(quietct.denoise(other, model=quietct.load_model(first))))
