@@ -27,8 +27,8 @@ def raised(assessment):
 def test_the_noise_is_that_of_soft_tissue_before_and_after(scan):
     noise = scan.noisy - scan.clean
     found = judge(scan.noisy, scan.clean + 0.4 * noise)
-    true_hu = noise[np.abs(scan.clean) < 200].std()
-    assert found.noise_before_hu == pytest.approx(true_hu, rel=0.2)
+    true_hu = noise[:, scan.region("liver", 44)].std()
+    assert found.noise_before_hu == pytest.approx(true_hu, rel=0.1)
     assert found.noise_after_hu / found.noise_before_hu == pytest.approx(0.4, abs=0.03)
 
 

@@ -13,10 +13,9 @@ from quietct.jit import kernel
 CELLS = 3
 SOFT_HU = (-200, 200)
 BODY_HU = -950
-# The quietest fifth of soft tissue sets the scale of the noise. Pure noise seldom passes these
-# multiples of it, so choosing the flat blocks hardly biases what is measured in them.
-QUIETEST = 0.2
-VARIANCE_MARGIN, STRUCTURE_MARGIN = 2.0, 3.0
+# The flattest few squares show how coarse the noise itself is. Pure noise seldom passes this
+# multiple of that, so choosing the flat squares hardly biases what is measured in them.
+FLATTEST, MARGIN = 0.03, 1.8
 
 
 @dataclass(frozen=True)
@@ -48,17 +47,30 @@ class Blocks:
         return self.mean_hu > BODY_HU
 
     @cached_property
-    def flat(self) -> Mask:
-        """The blocks of soft tissue that hold noise and little else, judged on the input alone."""
-        soft = (self.mean_hu > SOFT_HU[0]) & (self.mean_hu < SOFT_HU[1])
+    def flat_squares(self) -> Mask:
+        """Where 2 x 2 blocks of soft tissue hold noise and little else, by their top left block.
+
+        One block is too small to tell faint anatomy from noise. Only the input has a say.
+        """
+        means, structure = _corners(self.mean_hu), _corners(self.structure).mean(axis=0)
+        soft: Mask = (means.min(axis=0) > SOFT_HU[0]) & (means.max(axis=0) < SOFT_HU[1])
         if not soft.any():
             return soft
-        variance = self.variance_before
-        share = self.structure / (variance + 1e-3)
-        quiet = variance <= VARIANCE_MARGIN * np.quantile(variance[soft], QUIETEST)
-        even = share <= STRUCTURE_MARGIN * np.quantile(share[soft], QUIETEST)
-        flat: Mask = soft & quiet & even
+        fine = _corners(self.variance_before).mean(axis=0) - structure * (1 - 1 / CELLS**2)
+        share = (structure + means.var(axis=0)) / (fine + 1e-3)
+        flat: Mask = soft & (share <= MARGIN * np.quantile(share[soft], FLATTEST) + 1e-3)
         return flat
+
+    @cached_property
+    def flat(self) -> Mask:
+        """The blocks of the flat squares."""
+        rows, columns = self.mean_hu.shape
+        flat: Mask = _corners(np.pad(self.flat_squares, 1)).max(axis=0)[:rows, :columns] > 0
+        return flat
+
+
+def _corners(grid: Doubles | Mask) -> Doubles:
+    return np.stack([grid[:-1, :-1], grid[:-1, 1:], grid[1:, :-1], grid[1:, 1:]], dtype=float)
 
 
 @kernel

@@ -83,11 +83,9 @@ def _middle_row(blocks: Blocks) -> int:
 
 
 def _spectra(views: list[View], grids: list[Blocks], pixel_mm: PixelMm) -> dict[str, Spectrum]:
-    """From squares of four flat blocks."""
     squares = []
     for view, blocks in zip(views, grids, strict=True):
-        flat, side = blocks.flat, 2 * blocks.side
-        corners = np.argwhere(flat[:-1, :-1] & flat[1:, :-1] & flat[:-1, 1:] & flat[1:, 1:])
+        corners, side = np.argwhere(blocks.flat_squares), 2 * blocks.side
         for y, x in corners[:: len(corners) // 100 + 1] * blocks.side:
             squares.append([hu[y : y + side, x : x + side] for hu in (view.before, view.after)])
     stacks = zip(("Before", "After"), zip(*squares, strict=True), strict=False)

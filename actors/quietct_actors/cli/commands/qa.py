@@ -102,7 +102,8 @@ def qa(
             page,
             study.render(scan.series.description or f"Series {scan.series.number or 0}", method),
         )
-        measured.append({"source": scan.source, "page": str(page), **study.as_dict()})
+        about = {"source": scan.source, "series_uid": scan.series.series_uid, "page": str(page)}
+        measured.append(about | study.as_dict())
         if not as_json:
             click.echo(f"{scan.source}: {page}\n{study.summary()}")
     for failure in failed:

@@ -1,0 +1,43 @@
+"""`quietct report`."""
+
+import sys
+
+import click
+
+
+@click.command()
+@click.argument("out")
+@click.option("--redo", is_flag=True, help="Also make again the reports that are there.")
+def report(out: str, redo: bool) -> None:
+    """Make the reports that the results in OUT lack, and OUT's index.
+
+    A report shows the scan beside its result, so the sources must be where they were.
+    """
+    from quietct.errors import InputError
+    from quietct.outputs.companions import Companions
+    from quietct.outputs.manifest import SUFFIX
+    from quietct.outputs.pages import write_report, write_thumbnail
+    from quietct.outputs.result import Result
+    from quietct.storage import locate, storage_faults
+    from quietct_actors.service.feeder import find_source
+    from quietct_actors.service.index_page import write_index
+    from quietct_actors.service.summary import Summary, explain
+
+    place, failed = locate(out), False
+    try:
+        records = Summary.read(place).records
+        for record in (record for record in records if record.state == "done"):
+            if not redo and Companions(place, record.name).report.exists():
+                continue
+            try:
+                scan, result = find_source(record), Result(place / (record.name + SUFFIX))
+                write_thumbnail(scan, result)
+                click.echo(write_report(scan, result))
+            except InputError as error:
+                click.echo(f"No report: {explain(record.source, str(error))}", err=True)
+                failed = True
+        write_index(place, records)
+    except storage_faults() as error:
+        raise InputError(f"cannot make the reports in {out}: {error}") from error
+    click.echo(place / "index.html")
+    sys.exit(failed)
