@@ -18,6 +18,7 @@ from upath import UPath
 from quietct.errors import InputError
 from quietct.methods import find_method
 from quietct.sources.files import SourceChanged
+from quietct.sparse.tally import patches_coded
 from quietct.storage import is_local, storage_faults, write_file
 from quietct_actors.cluster.faults import OutageError, ScanError
 from quietct_actors.cluster.job import Job
@@ -63,7 +64,9 @@ def run_step(
     try:
         if not Places(job.out).format.exists():
             raise FileNotFoundError(errno.ENOENT, "not mounted")
-        return Outcome(step(job, watch, *arguments), dict(watch.seconds), 0)
+        patches = patches_coded()
+        value = step(job, watch, *arguments)
+        return Outcome(value, dict(watch.seconds), patches_coded() - patches)
     except SourceChanged as error:
         return _find_outage(job) or ScanError("source changed", str(error))
     except InputError as error:
