@@ -88,6 +88,9 @@ def find(
 def _tidy(location: Location) -> str:
     """The one spelling of a path or URL that files are then known by."""
     path = locate(location)
+    if path.name.upper() == "DICOMDIR" and path.is_file():
+        # Viewers open a CD by this file, which is an index of what lies beside it.
+        path = path.parent
     if not is_local(path):
         return str(path).rstrip("/")
     return os.path.realpath(path.path) if ".." in path.parts else path.path

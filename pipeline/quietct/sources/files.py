@@ -75,7 +75,7 @@ def local_stamp(status: os.stat_result) -> str:
 
 
 def remote_stamp(info: Mapping[str, Any]) -> str:
-    return f"{info['size']}:{info.get('ETag') or info.get('mtime') or info.get('created')}"
+    return f"{info['size']}:{info.get('ETag') or info.get('mtime')}"
 
 
 def stamp_now(url: str) -> str:

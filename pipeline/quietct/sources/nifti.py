@@ -14,6 +14,7 @@ from quietct.sources.files import (
     SourceFile,
     check_ending,
     is_inflated,
+    open_stored,
     opened,
     read_exactly,
 )
@@ -55,6 +56,9 @@ def read_scans(file: SourceFile, stream: IO[bytes], named: bool) -> list[Scan]:
     needed = header.get_data_offset() + total * rows * columns * dtype.itemsize
     if not is_inflated(stream) and file.size < needed:
         raise Damaged(f"is cut off: {file.size:,} of its {needed:,} bytes remain; copy it again")
+    if is_inflated(stream) and not _gzip_claims(file, needed):
+        read_exactly(stream, needed - 1, 1)
+        check_ending(stream)
     if not named and not any(_read(stream, header, k).min() < 0 for k in range(total)):
         raise SetAside("no value is below 0, so it is a mask or not in HU; name it to denoise it")
     geometry, order = Geometry.from_affine(affine, (count, rows, columns))
@@ -92,6 +96,12 @@ def _read(stream: IO[bytes], header: Any, frame: int) -> Floats:
     size = rows * columns * dtype.itemsize
     data = read_exactly(stream, header.get_data_offset() + frame * size, size)
     return to_hu(np.frombuffer(data, dtype).reshape(rows, columns), _rescale(header))
+
+
+def _gzip_claims(file: SourceFile, size: int) -> bool:
+    """Whether a gzip ends with this size, as a whole one of one member does."""
+    with open_stored(file) as stream:
+        return int.from_bytes(read_exactly(stream, file.size - 4, 4), "little") == size % 2**32
 
 
 def _shape(header: Any) -> list[int]:

@@ -63,7 +63,10 @@ def read_list(path: str) -> tuple[str, ...]:
     except OSError as error:
         raise InputError(f"the list {path} cannot be read: {error.strerror or error}") from error
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    lines = data.decode("utf-16" if wide else "utf-8-sig", "surrogateescape").splitlines()
+    try:
+        lines = data.decode("utf-16" if wide else "utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        lines = data.decode("cp1252", "replace").splitlines()
     entries = (line.strip().rstrip(",;").strip("\"'") for line in lines)
     return tuple(entry for entry in entries if entry and not entry.startswith("#"))
 

@@ -102,6 +102,7 @@ _UNPACKERS = {
     for order in "<>"
 }
 _DEFLATED = b"1.2.840.10008.1.2.1.99"
+_NO_END = 2**62
 _MAX_DEPTH = 32
 _MAX_VALUE_BYTES = 2**12
 _MAX_STEPS = 2**22
@@ -142,7 +143,7 @@ class Parser:
         self.order = ">" if first[0] == 0 and first[1] else "<"
 
     def read_until(self, stop: int) -> None:
-        self._at = self._dataset(self._at, UNDEFINED, self.elements, self.implicit, 0, stop)
+        self._at = self._dataset(self._at, _NO_END, self.elements, self.implicit, 0, stop)
 
     def read_to_pixels(self) -> tuple[int, int]:
         """Read the rest of the header, and give the pixels' offset and claimed length."""
@@ -214,7 +215,7 @@ class Parser:
         self, tag: int, at: int, length: int, found: Elements, implicit: bool, depth: int
     ) -> int:
         untyped = _UNPACKERS[self.order][1]
-        end = UNDEFINED if length == UNDEFINED else at + length
+        end = _NO_END if length == UNDEFINED else at + length
         items: list[Elements] = []
         while at < end:
             group, number, size = untyped(self._fill(at + 8), at)
@@ -226,7 +227,7 @@ class Parser:
                 raise Damaged(f"has a damaged sequence ({tag >> 16:04X},{tag & 0xFFFF:04X})")
             item: Elements = {}
             if size == UNDEFINED:
-                at = self._dataset(at, UNDEFINED, item, implicit, depth) + 8
+                at = self._dataset(at, _NO_END, item, implicit, depth) + 8
             else:
                 if tag in _SEQUENCES:
                     self._dataset(at, at + size, item, implicit, depth)

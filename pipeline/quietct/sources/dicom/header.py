@@ -80,7 +80,7 @@ def read_header(file: SourceFile, stream: IO[bytes], head: bytes, start: int) ->
         if not marked and not elements.keys() & {Tag.MEDIA_CLASS, Tag.SOP_CLASS}:
             return None
         _set_aside(triage.why_not_ct(elements) or triage.why_not_slice(elements))
-        if Tag.SERIES_NUMBER not in elements:
+        if max(elements, default=0) < Tag.SERIES_NUMBER:
             raise
         slices, damage = (), str(error)
     key = _key(tuple([raw(elements, tag) for tag in _OWNER]))
@@ -101,14 +101,16 @@ def _read_slices(file: SourceFile, parser: Parser) -> tuple[tuple[Slice, ...], s
     if count != len(frames):
         raise Damaged(f"claims {count} frames and gives the positions of {len(frames)}")
     damage = None
-    try:
-        if length == UNDEFINED:
+    if length != UNDEFINED:
+        stored = native_frames(encoding, count, start, length)
+        if start + length > file.size and not is_inflated(parser.stream):
+            left = f"{file.size - start:,} of its {length:,} bytes of pixels remain"
+            damage = f"is cut off: {left}; copy it again"
+    else:
+        try:
             stored = compressed_frames(encoding, count, parser.stream, start)
-        else:
-            size = None if is_inflated(parser.stream) else file.size
-            stored = native_frames(encoding, count, (start, length), size)
-    except (Damaged, *UNPACKING_ERRORS) as error:
-        stored, damage = [Stored(encoding, (), last=False)] * count, str(error)
+        except (Damaged, *UNPACKING_ERRORS) as error:
+            stored, damage = [Stored(encoding, (), last=False)] * count, str(error)
     slices = [
         _slice(file, index, frame, stored[index], parser.order)
         for index, frame in enumerate(frames)

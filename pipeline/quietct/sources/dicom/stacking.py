@@ -107,9 +107,9 @@ def _why_no_scan(group: Sifted, main: Sifted) -> str | None:
     if len(stack) == 1 < len(main.stack) and not _same_plane(first, main.stack[0].slice):
         reason = "a lone image in another plane or matrix than its series: a scout or reference"
         return None if group.faults else reason
-    if stack[0].at_mm == stack[-1].at_mm or len(by_position(stack)) == 1:
-        moments = {(placed.slice.time, placed.slice.acquisition) for placed in stack}
-        watched = len(moments) >= _FEWEST_TRACKING_IMAGES
+    if len(by_position(stack)) == 1:
+        kernels = {placed.slice.series.kernel for placed in stack}
+        watched = len(stack) >= _FEWEST_TRACKING_IMAGES * len(kernels)
         if watched or names_bolus_tracking(first.series.description):
             return "bolus tracking: one position, watched over time"
     return None

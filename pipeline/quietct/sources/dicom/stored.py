@@ -79,19 +79,14 @@ def read_encoding(parser: Parser, length: int) -> tuple[Encoding, int]:
     return encoding, count
 
 
-def native_frames(encoding: Encoding, count: int, pixels: Span, size: int | None) -> list[Stored]:
-    """Uncompressed frames. `size` is the file's, where that is known."""
-    (start, length), each = pixels, encoding.frame_bytes
+def native_frames(encoding: Encoding, count: int, start: int, length: int) -> list[Stored]:
+    each = encoding.frame_bytes
     needed = count * each
     # A few spare bytes are padding. A spare row or column means that the matrix is misstated.
     if not needed <= length < needed + max(2, each // max(encoding.rows, encoding.columns)):
         raise Damaged(
             f"has {length:,} bytes of pixels where {count} x {encoding.rows}x{encoding.columns} "
             f"needs {needed:,}; export it again"
-        )
-    if size is not None and start + needed > size:
-        raise Damaged(
-            f"is cut off: {size - start:,} of its {needed:,} bytes of pixels remain; copy it again"
         )
     return [Stored(encoding, ((start + k * each, each),), k == count - 1) for k in range(count)]
 
