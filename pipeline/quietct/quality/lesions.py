@@ -14,7 +14,7 @@ from quietct.quality.transfer import distances_mm
 SpacingMm = tuple[float, float, float]
 # A scanner blurs whatever it images. This is the blur of a standard body kernel.
 BLUR_PIXELS = 0.55
-TISSUES_HU = {"soft": (20, 170), "liver": (80, 170), "lung": (-950, -700), "bone": (170, 700)}
+TISSUES_HU = {"soft": (-20, 170), "liver": (80, 170), "lung": (-950, -700), "bone": (170, 700)}
 # A region that varies more than this is a mixture of tissues, whatever its mean.
 ROUGHEST_HU = 150
 
