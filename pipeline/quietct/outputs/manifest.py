@@ -1,6 +1,7 @@
 """What a result says about itself, and whether its files bear that out."""
 
 import hashlib
+import json
 from typing import Literal, TypeVar
 
 import pydantic
@@ -60,9 +61,12 @@ Document = TypeVar("Document", bound=pydantic.BaseModel)
 
 def read_attribute(group: UPath, kind: type[Document]) -> Document | None:
     """A zarr group's `quietct` attribute, or None if it is missing or damaged."""
-    place = pydantic.AliasPath("attributes", "quietct")
-    wrapper = pydantic.create_model("Group", ours=(kind, pydantic.Field(validation_alias=place)))
-    return getattr(_read(group / ROOT_FILE, wrapper), "ours", None)
+    try:
+        return kind.model_validate(
+            json.loads(read_file(group / ROOT_FILE) or b"")["attributes"]["quietct"]
+        )
+    except (KeyError, TypeError, ValueError):
+        return None
 
 
 def shard_record_name(shard: int) -> str:
@@ -70,7 +74,10 @@ def shard_record_name(shard: int) -> str:
 
 
 def read_shard_record(result: UPath, shard: int) -> ShardRecord | None:
-    return _read(result / shard_record_name(shard), ShardRecord)
+    try:
+        return ShardRecord.model_validate_json(read_file(result / shard_record_name(shard)) or b"")
+    except pydantic.ValidationError:
+        return None
 
 
 def checksum(content: bytes | memoryview) -> str:
@@ -99,10 +106,3 @@ def find_damage(result: UPath) -> dict[str, str]:
         if record := read_shard_record(result, shard):
             faults |= wrong_files(result, record.files)
     return faults
-
-
-def _read(path: UPath, kind: type[Document]) -> Document | None:
-    try:
-        return kind.model_validate_json(read_file(path) or b"")
-    except pydantic.ValidationError:
-        return None

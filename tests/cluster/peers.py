@@ -1,0 +1,102 @@
+"""A Ray cluster and an S3 server, as a user would run them. Use these only inside a namespace."""
+
+import json
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+import s3fs
+
+from tests.runs import wait_for
+
+RAY = str(Path(sys.executable).with_name("ray"))
+ADDRESS = "127.0.0.1:6379"
+S3_URL = "http://127.0.0.1:8333"
+
+
+def guarded_environment(home):
+    """What keeps a Ray that is started by hand on loopback, and silent."""
+    assert [name for _, name in socket.if_nameindex()] == ["lo"]
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return os.environ | {
+        "HOME": str(home),
+        "PATH": f"{Path(RAY).parent}{os.pathsep}{os.environ['PATH']}",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled:",
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    }
+
+
+class RayCluster:
+    """Its processes end with the namespace."""
+
+    def __init__(self, head_cores, job_server=False):
+        self._home = tempfile.TemporaryDirectory(prefix="r", dir="/tmp", ignore_cleanup_errors=True)
+        # Ray's files, which its processes write to the last, then also end with the namespace.
+        subprocess.run(
+            ["mount", "-t", "tmpfs", "-o", "mode=700", "tmpfs", self._home.name], check=True
+        )
+        self.home = Path(self._home.name)
+        self.env = guarded_environment(self.home) | {
+            "RAY_health_check_period_ms": "500",
+            "RAY_health_check_initial_delay_ms": "0",
+        }
+        head = ["--head", f"--temp-dir={self.home}", f"--include-dashboard={job_server}"]
+        self._start([], head, head_cores, {})
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        subprocess.run(["umount", "--lazy", self.home], check=True)
+        self._home.cleanup()
+
+    def add_node(self, hidden=(), env=None):
+        """A node with one core, to which the folders `hidden` and Ray's own look empty."""
+        mounts = "".join(f"mount -t tmpfs tmpfs {folder} && " for folder in (self.home, *hidden))
+        apart = f'{mounts} echo {{}} > ~/ray_bootstrap_config.yaml && cd / && exec "$@"'
+        under = ["unshare", "--mount", "sh", "-c", apart, "sh"]
+        return self._start(under, [f"--address={ADDRESS}"], 1, env or {})
+
+    def _start(self, under, options, cores, env):
+        """Returns the node's raylet."""
+        earlier = _raylets()
+        sizes = [f"--num-cpus={cores}", "--object-store-memory=100000000", f"--memory={2**32}"]
+        command = [*under, RAY, "start", "--node-ip-address=127.0.0.1", *options, *sizes]
+        ports = ["--min-worker-port=0", "--max-worker-port=0"]
+        subprocess.run([*command, *ports], env=self.env | env, check=True)
+        (raylet,) = _raylets() - earlier
+        return raylet
+
+
+def _raylets():
+    return {
+        process for process in psutil.process_iter(["name"]) if process.info["name"] == "raylet"
+    }
+
+
+def start_s3(weed, folder):
+    """Start SeaweedFS with the namespace's dummy credentials, and return a client of it."""
+    keys = {
+        "accessKey": os.environ["AWS_ACCESS_KEY_ID"],
+        "secretKey": os.environ["AWS_SECRET_ACCESS_KEY"],
+    }
+    user = {"name": "test", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
+    folder.mkdir()
+    (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
+    options = "-ip=127.0.0.1 -master.telemetry=false -master.volumeSizeLimitMB=64 -volume.max=32"
+    s3 = "-s3 -s3.config=s3.json -s3.port.iceberg=0 -s3.localSocket=s3.sock -filer.localSocket=f.sock"
+    with (folder / "log").open("w") as log:
+        command = [weed, "server", "-dir=.", *options.split(), *s3.split()]
+        subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+    wait_for(lambda: any(s.laddr.port == 8333 for s in psutil.net_connections()))
+    os.environ["AWS_ENDPOINT_URL"] = S3_URL
+    return s3fs.S3FileSystem(skip_instance_cache=True)

@@ -1,0 +1,148 @@
+"""Faults in real processes. Afterwards, every result equals an undisturbed run's."""
+
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from quietct.outputs.manifest import find_damage
+from quietct.storage import locate
+from tests.archives import result_of, stored_bits, write_archive, write_times
+from tests.in_process import without_ray
+from tests.namespace import isolated
+from tests.runs import Run, Snag, processes, wait_for
+
+pytestmark = pytest.mark.slow
+SCANS = 4
+
+
+@pytest.fixture
+def undisturbed(tmp_path, monkeypatch):
+    """Writes the archive, and gives the bits that its results must have."""
+    write_archive(tmp_path / "in", SCANS)
+    without_ray(monkeypatch, tmp_path)()
+    bits = stored_bits(tmp_path / "out")
+    shutil.rmtree(tmp_path / "out")
+    return bits
+
+
+def last_file(folder, scan=1):
+    """No model is learned from it, so only the scan's last slab reads it."""
+    return max((folder / "in" / str(scan)).iterdir())
+
+
+def caught(folder, *options, scan=1):
+    """A run, and one of its workers that hangs in the middle of a scan."""
+    run = Run(folder, "--workers", 2, *options)
+    return run, Snag(run, SCANS, last_file(folder, scan)).catch()
+
+
+def ray_home():
+    (raylet,) = processes("raylet")
+    return Path(raylet.environ()["HOME"])
+
+
+def assert_whole_or_closed(out):
+    for root in out.glob("*.ome.zarr/zarr.json"):
+        assert not find_damage(locate(root.parent))
+
+
+@isolated
+def test_a_killed_worker_and_dictionary_actor_are_replaced(tmp_path, undisturbed):
+    run, worker = caught(tmp_path)
+    (actor,) = processes("ray::Dictionaries")
+    actor.kill()
+    worker.kill()
+    run.finish()
+    assert "again (crash)" in run.stderr
+    assert stored_bits(tmp_path / "out") == undisturbed
+
+
+@pytest.mark.parametrize("part", ["raylet", "gcs_server"])
+@isolated
+def test_the_run_outlives_its_own_ray(tmp_path, undisturbed, part):
+    before = set(processes())
+    run, _ = caught(tmp_path)
+    home = ray_home()
+    processes(part)[0].kill()
+    run.finish()
+    assert stored_bits(tmp_path / "out") == undisturbed
+    assert not home.exists()
+    wait_for(lambda: set(processes()) <= before, 20)
+
+
+@isolated
+def test_a_task_that_hangs_is_ended_and_repeated(tmp_path, undisturbed):
+    run, _ = caught(tmp_path, "--task-timeout", 6)
+    run.finish()
+    assert "again (timeout)" in run.stderr
+    assert stored_bits(tmp_path / "out") == undisturbed
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@isolated
+def test_a_stopped_run_leaves_nothing_running_and_resumes(tmp_path, undisturbed, stop):
+    before, out = set(processes()), tmp_path / "out"
+    run, _ = caught(tmp_path)
+    home = ray_home()
+    run.until(lambda: run.status()["counts"]["done"] == SCANS - 1)
+    assert run.status()["running"]
+    # A terminal sends Ctrl-C to the whole group.
+    (os.killpg if stop == signal.SIGINT else os.kill)(run.process.pid, stop)
+    run.process.wait(10)
+    wait_for(lambda: set(processes()) <= before, 20)
+    if stop != signal.SIGKILL:
+        run.finish(128 + stop)
+        assert "Run the same command again" in run.stderr
+        assert not home.exists()
+    assert not (result_of(out, 1) / "zarr.json").exists()
+    assert_whole_or_closed(out)
+    kept = write_times(result_of(out, 1)) | write_times(result_of(out, 2))
+    assert Run(tmp_path).finish().count("already done") == SCANS - 1
+    assert write_times(out).items() >= kept.items()
+    assert stored_bits(out) == undisturbed
+    assert not home.exists()
+
+
+@isolated
+def test_a_second_run_on_the_same_out_is_refused(tmp_path, undisturbed):
+    run, worker = caught(tmp_path)
+    second = Run(tmp_path)
+    second.finish(2)
+    assert f"another run is using {tmp_path / 'out'} (process {run.process.pid}" in second.stderr
+    worker.kill()
+    run.finish()
+    assert stored_bits(tmp_path / "out") == undisturbed
+
+
+@isolated
+def test_a_full_disk_pauses_the_run(tmp_path, undisturbed):
+    (out := tmp_path / "out").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", out], check=True)
+    (out / "filler").write_bytes(bytes(4 * 2**20 - 150_000))
+    run = Run(tmp_path)
+    run.until(lambda: "is full" in run.stderr)
+    assert_whole_or_closed(out)
+    (out / "filler").unlink()
+    run.finish()
+    assert [scan["attempts"] for scan in run.status()["scans"]] == [1] * SCANS
+    assert stored_bits(out) == undisturbed
+
+
+@isolated
+def test_a_source_that_vanishes_or_changes_fails_its_scan_alone(tmp_path, undisturbed):
+    run = Run(tmp_path)
+    run.until(lambda: len(run.status()["scans"]) == SCANS)
+    (tmp_path / "in" / "1").rename(tmp_path / "away")
+    content = (changed := last_file(tmp_path, 2)).read_bytes()
+    changed.write_bytes(content[:-2] + b"\0\1")
+    run.finish(1)
+    assert run.status()["failures"] == {"source changed": 2}
+    assert len(list(tmp_path.glob("out/*.ome.zarr/zarr.json"))) == SCANS - 2
+    (tmp_path / "away").rename(tmp_path / "in" / "1")
+    changed.write_bytes(content)
+    Run(tmp_path).finish()
+    assert stored_bits(tmp_path / "out") == undisturbed
