@@ -34,7 +34,7 @@ _SYSTEM_CONFIG = {
     "enable_metrics_collection": False,
     "enable_pipe_based_agent_to_parent_health_check": True,
     "worker_niceness": 0,
-    "preload_python_modules": ["quietct_actors.cluster.real_home"],
+    "preload_python_modules": ["quietct_actors.cluster.worker_start"],
 }
 # Five Python processes serve Ray's dashboard, usage reports, autoscaler, logs and runtime
 # environments. We use none of them, and they take four fifths of its start-up time.
