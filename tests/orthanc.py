@@ -2,11 +2,10 @@
 
 import json
 import os
+import socket
 import subprocess
 from contextlib import suppress
 from urllib.request import urlopen
-
-import psutil
 
 TITLE = "ORTHANC"
 
@@ -14,10 +13,6 @@ TITLE = "ORTHANC"
 def _environment():
     # Without this, dcmtk waits 40 ms over every image.
     return os.environ | {"TCP_NODELAY": "1"}
-
-
-def _has_ip(addresses):
-    return any(address.family != psutil.AF_LINK for address in addresses)
 
 
 class Orthanc:
@@ -47,9 +42,7 @@ class Orthanc:
         self.stop()
 
     def start(self):
-        addressed = [
-            name for name, addresses in psutil.net_if_addrs().items() if _has_ip(addresses)
-        ]
+        addressed = [name for _, name in socket.if_nameindex()]
         assert addressed == ["lo"], "Orthanc needs a namespace with only loopback: use @isolated"
         log = self._config.with_name("orthanc.log")
         with log.open("w") as output:

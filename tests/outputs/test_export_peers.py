@@ -15,7 +15,6 @@ from pydicom import uid
 from scipy.ndimage import map_coordinates
 
 from quietct.denoising import apply_model, learn_model
-from quietct.errors import InputError
 from quietct.methods import DEFAULT, find_method
 from quietct.outputs.nifti import why_no_nifti
 from quietct.sources.discovery import discover
@@ -109,8 +108,11 @@ def check_with_peers(scan, folder, program):
     assert errors(validator, *sources, *results) == set()
 
     if not why_no_nifti(scan):
-        if syntax.is_compressed:
-            # Debian's dcm2niix lacks some decoders, so pydicom unpacks for it.
+        # Debian's dcm2niix lacks some decoders, so dcmtk or pydicom unpacks for it.
+        if syntax.keyword.startswith(("JPEGExt", "JPEGSpectral", "JPEGFull")):
+            unpacker = program("dcmdjpeg", "dcmtk")
+            subprocess.run([unpacker, sources[0], sources[0]], check=True)
+        elif syntax.is_compressed:
             for source in sources:
                 dataset = pydicom.dcmread(source)
                 dataset.decompress(generate_instance_uid=False)
@@ -156,15 +158,11 @@ def test_real_encodings(tmp_path, program, real_data):
     checked, refusals = 0, []
     for path in sorted((real_data / "exports" / "encodings").glob("*/*")):
         found = discover([path])
-        refusals += [skipped.reason for skipped in found.skipped]
-        try:
-            for scan in found.scans:
-                check_with_peers(scan, tmp_path / path.name, program)
-                checked += 1
-        except InputError as error:
-            refusals.append(str(error))
-    assert checked >= 17
-    assert all(re.search("not in HU|retired kind|pylibjpeg-libjpeg", one) for one in refusals)
+        refusals += [one.reason for one in found.skipped + found.failed]
+        for scan in found.scans:
+            check_with_peers(scan, tmp_path / path.name, program)
+            checked += 1
+    assert (checked, refusals) == (20, ["a map that is not in HU"] * 2)
 
 
 def check_enhanced(path, folder, program):

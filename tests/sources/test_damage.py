@@ -10,6 +10,7 @@ import zipfile
 import zlib
 
 import nibabel
+import pydicom
 import pytest
 from numpy.testing import assert_array_equal
 from pydicom import uid
@@ -61,6 +62,12 @@ def test_a_file_that_was_never_filled_in(tmp_path, kept):
     assert str(paths[1]) in discover([tmp_path]).failed[0].reason
 
 
+def test_a_bare_preamble_among_slices_is_a_failure_whatever_its_name(tmp_path):
+    save(tmp_path, series(volume()))
+    (tmp_path / "other").write_bytes(bytes(100))
+    assert discover([tmp_path]).failed[0].source == str(tmp_path / "other")
+
+
 def test_a_good_copy_stands_in_for_a_cut_one(tmp_path):
     paths = save(tmp_path, series(volume()) + series(volume())[:1])
     os.truncate(paths[0], 2000)
@@ -107,6 +114,19 @@ def test_a_damaged_compressed_frame_names_its_file(tmp_path, syntax, alter):
     save(tmp_path, [with_frame(syntax, alter)])
     with pytest.raises(InputError, match=r"000\.dcm: its .*pixels"):
         pixels(only_scan(tmp_path))
+
+
+def test_lossless_jpeg_that_the_decoder_would_fill_in(tmp_path, program):
+    [path] = save(tmp_path, series(volume(1)))
+    subprocess.run([program("dcmcjpeg", "dcmtk"), "+e1", path, path], check=True)
+    dataset = pydicom.dcmread(path)
+    [frame] = generate_frames(dataset.PixelData, number_of_frames=1)
+    body, end = frame.rpartition(b"\xff\xd9")[:2]
+    save(tmp_path, [change(dataset, PixelData=encapsulate([body + bytes(64) + end]))])
+    assert_array_equal(pixels(only_scan(path)), volume(1))
+    save(tmp_path, [change(dataset, PixelData=encapsulate([body[:-500] + end]))])
+    with pytest.raises(InputError, match=r"000\.dcm: .*corrupt \(premature end"):
+        pixels(only_scan(path))
 
 
 def test_a_stream_cannot_claim_a_larger_image_than_its_header(tmp_path):

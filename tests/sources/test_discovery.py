@@ -87,6 +87,23 @@ def test_zips_are_read_in_place(tmp_path, method):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "plain"]
 
 
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_a_long_member_is_read_in_any_order_and_checked(tmp_path, monkeypatch, method):
+    monkeypatch.setattr("quietct.sources.files._LONG_MEMBER_BYTES", 0)
+    monkeypatch.setattr("quietct.sources.inflating._CHECKPOINT_BYTES", 5000)
+    [path] = save(tmp_path, [enhanced(volume(40))])
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", method) as archive:
+        archive.write(path, "é")
+    with zipfile.ZipFile(tmp_path / "altered.zip", "w", method) as archive:
+        archive.write(path, "é")
+        archive.getinfo("é").CRC ^= 1
+    scan = only_scan(tmp_path / "a.zip")
+    for start in (30, 5, 36, 0):
+        assert_array_equal(scan.read(range(start, start + 4))[0], volume(40)[start : start + 4])
+    with pytest.raises(InputError, match="CRC"):
+        only_scan(tmp_path / "altered.zip").read(range(39, 40))
+
+
 def test_gzipped_files(tmp_path):
     for path in save(tmp_path, series(volume())):
         path.write_bytes(gzip.compress(path.read_bytes()))
@@ -155,6 +172,7 @@ def test_a_file_that_changes_after_discovery_is_not_read(tmp_path, fate):
         ({"z_mm": [5] * 4, "AcquisitionNumber": lambda k: k}, "bolus"),
         ({"z_mm": [5] * 4}, "bolus"),
         ({"z_mm": [5] * 4, "SeriesDescription": "Smart Prep Series"}, "bolus"),
+        ({"ImageType": ["DERIVED"], "SeriesDescription": "Iodine Density [mg/ml]"}, "not in HU"),
         ({"RescaleType": "Z_EFF"}, "not in HU"),
         ({"RescaleType": "mg/ml"}, "not in HU"),
         ({"RescaleType": "100ug/cm3"}, "not in HU"),
@@ -174,6 +192,8 @@ def test_an_enhanced_map_is_known_by_its_units(tmp_path):
     dataset = enhanced(volume())
     units = item(MeasurementUnitsCodeSequence=item(CodeValue="ml/100ml/s"))
     change(dataset.SharedFunctionalGroupsSequence[0], RealWorldValueMappingSequence=units)
+    for frame in dataset.PerFrameFunctionalGroupsSequence:
+        frame.PixelValueTransformationSequence[0].RescaleType = "US"
     assert "ml/100ml/s" in found_in(tmp_path, [dataset]).skipped[0].reason
 
 

@@ -9,9 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pydicom import uid
 from pydicom.encaps import encapsulate, generate_frames
-from pydicom.pixels import get_decoder
 
-from quietct.errors import InputError
 from tests.sources.making import (
     ABSENT,
     change,
@@ -120,23 +118,21 @@ def test_frames_in_several_fragments(tmp_path, has_table):
 
 
 @pytest.mark.parametrize("options", [["+e1"], ["+el", "+sv", "6"]])
-def test_lossless_jpeg_on_a_plain_install(tmp_path, program, options):
-    [path] = save(tmp_path / "plain", series(volume(1), intercept=0))
+@pytest.mark.parametrize("bits", [12, 16])
+def test_lossless_jpeg_on_a_plain_install(tmp_path, program, options, bits):
+    [path] = save(tmp_path / "plain", series(volume(1), bits=bits, intercept=0))
     subprocess.run([program("dcmcjpeg", "dcmtk"), *options, path, tmp_path / "jpeg"], check=True)
     assert_array_equal(pixels(only_scan(tmp_path / "jpeg")), volume(1))
 
 
-def test_12_bit_lossy_jpeg_is_decoded_or_names_its_package(tmp_path, program):
+@pytest.mark.parametrize("process", ["+ee", "+es", "+ep"])
+def test_12_bit_lossy_jpeg_on_a_plain_install(tmp_path, program, process):
     hu = np.add.outer(np.arange(32), np.arange(40))[None] * 10.0
     [path] = save(tmp_path / "plain", series(hu, dtype="uint16", bits=12))
-    subprocess.run([program("dcmcjpeg", "dcmtk"), "+ee", path, tmp_path / "jpeg"], check=True)
+    subprocess.run([program("dcmcjpeg", "dcmtk"), process, path, tmp_path / "jpeg"], check=True)
     scan = only_scan(tmp_path / "jpeg")
     assert "lossy" in scan.oddities[-1]
-    if "pylibjpeg" in get_decoder(uid.JPEGExtended12Bit).available_plugins:
-        assert_allclose(pixels(scan), hu, atol=10)
-    else:
-        with pytest.raises(InputError, match=r"pylibjpeg-libjpeg.*quietct\[jpeg12\]"):
-            pixels(scan)
+    assert_allclose(pixels(scan), hu, atol=10)
 
 
 def test_a_jpeg_2000_stream_that_disagrees_with_its_header(tmp_path):

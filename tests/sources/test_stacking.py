@@ -129,6 +129,8 @@ def test_phases_are_parted_where_they_repeat_or_overlap(tmp_path, label, z_mm):
     [
         {"InstanceNumber": lambda k: 5 + k},
         {"KVP": 80},
+        {"ContentTime": "120000"},
+        {"InstanceNumber": lambda k: 5 + k, "z_mm": [0.01, 2.01, 4.01, 6.01]},
         {"ImagePositionPatient": lambda k: [90, 20, 2 * k]},
     ],
     ids=str,
@@ -136,6 +138,13 @@ def test_phases_are_parted_where_they_repeat_or_overlap(tmp_path, label, z_mm):
 def test_other_labels_part_repeated_positions(tmp_path, label):
     found = found_in(tmp_path, series(volume()) + series(volume(seed=1), name="b", **label))
     assert_scans(found, volume(), volume(seed=1))
+
+
+def test_tracking_images_within_a_series_are_set_aside(tmp_path):
+    watching = series(volume(5, 1), [2] * 5, "b", AcquisitionNumber=lambda k: 2 + k)
+    found = found_in(tmp_path, series(volume()) + watching)
+    assert_scans(found, volume())
+    assert ("bolus tracking" in found.skipped[0].reason, found.skipped[0].files) == (True, 5)
 
 
 def test_a_cine_scan_gives_a_scan_for_each_phase(tmp_path):
@@ -156,6 +165,9 @@ def test_a_cine_scan_gives_a_scan_for_each_phase(tmp_path):
     [
         {"XRayTubeCurrent": lambda k: 100 + 30 * k, "Exposure": lambda k: 9 * k},
         {"AcquisitionNumber": lambda k: k // 4},
+        {"AcquisitionNumber": lambda k: k % 2},
+        {"ContentTime": lambda k: f"12000{k % 3}", "SliceThickness": 4},
+        {"AcquisitionTime": lambda k: f"12000{(k > 5) ^ (k in (5, 6)):d}", "SliceThickness": 4},
         {"AcquisitionNumber": lambda k: (3, 1, 2)[k // 4]},
         {"AcquisitionTime": lambda k: f"1200{ {5: 6, 6: 5}.get(k, k):02}"},
         {"ImageOrientationPatient": lambda k: [1, k % 3 * 1e-5, 0, 0, 1 - k % 2 * 1e-6, 0]},

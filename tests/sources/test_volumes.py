@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import suppress
 
 import ngff_zarr
 import nibabel
@@ -9,6 +10,8 @@ import numpy as np
 import pytest
 import SimpleITK
 import zarr
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from quietct.errors import InputError
@@ -97,6 +100,19 @@ def test_an_altered_gzip_fails_its_checksum(tmp_path, order):
     path.write_bytes(data)
     with pytest.raises(InputError, match=r"a\.nii\.gz: cannot be unpacked"):
         pixels(only_scan(path))
+
+
+@settings(max_examples=150)
+@given(st.integers(0, 347), st.sampled_from([0, 1, 0x7F, 0x80, 0xFF]))
+def test_an_altered_nifti_header_gives_a_scan_or_a_reason(tmp_path_factory, at, value):
+    path = save_nifti(tmp_path_factory.mktemp("altered") / "a.nii", volume())
+    data = bytearray(path.read_bytes())
+    data[at] = value
+    path.write_bytes(data)
+    found = discover([path])
+    assert found.scans or found.skipped or found.failed
+    with suppress(InputError):
+        assert all(np.isfinite(pixels(scan)).all() for scan in found.scans)
 
 
 def test_nan_is_refused(tmp_path):

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
-from functools import lru_cache
 
 import numpy as np
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian
@@ -13,7 +12,7 @@ from quietct.dtypes import Floats
 from quietct.outputs.derivation import Derivation, uid_of
 from quietct.outputs.dicom_attributes import Attributes, read_attributes
 from quietct.outputs.dicom_frames import classic_frame, is_enhanced
-from quietct.sources.scan import Scan, to_stored
+from quietct.sources.scan import Plane, Scan, to_stored
 
 _EQUIPMENT = (
     "DateOfLastCalibration", "DeviceSerialNumber", "DeviceUID", "Manufacturer",
@@ -41,7 +40,7 @@ _REQUIRED_IF_EMPTY = Attributes.of(
     ReferringPhysicianName="", SliceThickness="", StudyDate="", StudyID="", StudyTime="",
 )  # fmt: skip
 _MULTI_ENERGY_KINDS = (b"VMI", b"MAT_REMOVED", b"MAT_MODIFIED")
-_ALWAYS_LOSSY = ("1.2.840.10008.1.2.4.50", "1.2.840.10008.1.2.4.51")
+_ALWAYS_LOSSY = tuple(f"1.2.840.10008.1.2.4.{process}" for process in range(50, 57))
 _WARNING = b"Denoised for research use. Not for diagnosis."
 _MULTIBYTE = {b"ISO_IR 192": "utf-8", b"GB18030": "gb18030", b"GBK": "gbk"}
 
@@ -58,10 +57,12 @@ def derived_images(
     scan: Scan, derivation: Derivation, slices: range, hu: Floats
 ) -> Iterator[tuple[str, bytes]]:
     """The name and content of a file for each of `slices`, whose denoised pixels are `hu`."""
-    header_of = lru_cache(maxsize=1)(read_attributes)
-    for z, pixels in zip(slices, hu, strict=True):
-        plane = scan.planes[z]
-        source = header_of(plane.file, derivation.keep_private)
+    # Only a tagged padding value calls for the source's pixels.
+    planes = scan.planes[slices.start : slices.stop]
+    tagged = any(plane.stored and plane.stored.encoding.padding for plane in planes)
+    originals = scan.read(slices)[0] if tagged else hu
+    for z, plane, pixels, original in zip(slices, planes, hu, originals, strict=True):
+        source = read_attributes(plane.file, derivation.keep_private)
         image = classic_frame(source, plane.frame) if is_enhanced(source) else Attributes(source)
         image.remove(_STALE)
         _refer_to_source(image, source, plane.frame)
@@ -70,7 +71,7 @@ def derived_images(
         _identify(image, scan, derivation, z)
         if is_enhanced(source):
             image.set(InstanceNumber=z + 1)
-        _store_pixels(image, scan, z, pixels)
+        _store_pixels(image, plane, pixels, original)
         yield f"{z + 1:05}.dcm", _file_meta(image) + Attributes(_REQUIRED_IF_EMPTY | image).encode()
 
 
@@ -160,12 +161,12 @@ def _identify(image: Attributes, scan: Scan, derivation: Derivation, z: int) -> 
     )
 
 
-def _store_pixels(image: Attributes, scan: Scan, z: int, hu: Floats) -> None:
+def _store_pixels(image: Attributes, plane: Plane, hu: Floats, original: Floats) -> None:
     """Keep the source's rescale, in 16 signed bits if they will do.
 
     Denoised air falls below an unsigned source's floor, and clipping it would bias its mean.
     """
-    _, _, rescale, stored = scan.planes[z]
+    _, _, rescale, stored = plane
     assert rescale
     assert stored
     encoding, values = stored.encoding, to_stored(hu, rescale)
@@ -178,7 +179,7 @@ def _store_pixels(image: Attributes, scan: Scan, z: int, hu: Floats) -> None:
         low, high = tagged
         inside = (values >= low) & (values <= high)
         if inside.any():
-            before = to_stored(scan.read(range(z, z + 1))[0][0], rescale)
+            before = to_stored(original, rescale)
             real = inside & ((before < low) | (before > high))
             values[real] = np.where(before[real] > high, high + 1, low - 1)
         vr = "SS" if signed else "US"

@@ -80,8 +80,12 @@ class Attributes(dict[int, tuple[str, Any]]):
         return b"".join(parts)
 
 
+@lru_cache(maxsize=4)
 def read_attributes(file: SourceFile, keep_private: bool) -> Attributes:
-    """A file's header, without its file meta and its group lengths."""
+    """A file's header, without its file meta and its group lengths. Copy it to change it.
+
+    It is cached because every task that exports from an Enhanced file needs the same long header.
+    """
     with opened(file) as stream, warnings.catch_warnings(action="ignore"):
         head = stream.read(FIRST_READ)
         parser = Parser(file, stream, head, dataset_start(head) or 0)

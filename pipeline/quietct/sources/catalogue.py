@@ -111,11 +111,11 @@ def _place(found: Header | Scan) -> str:
 def _judge(stray: Stray, patterns: set[bytes]) -> Skipped | Failed:
     """A file with nothing left to know it by may still be known by its name."""
     name = stray.path.rpartition("/")[2]
-    like_its_neighbours = _name_pattern(stray.path)[1] in patterns
+    like_its_neighbours = _name_pattern(stray.path)[1] in patterns or (stray.preamble and patterns)
     named_as_scan = stray.blank and name.lower().endswith(_SCAN_ENDINGS)
     if name.startswith(".") or not (like_its_neighbours or named_as_scan):
         return Skipped(stray.path, stray.reason)
-    cause = f"is named like a scan's file but is {stray.reason}, so it is cut off or damaged"
+    cause = f"looks like a scan's file but is {stray.reason}, so it is cut off or damaged"
     return Failed(stray.path, f"{stray.path}: {cause}; copy it again or remove it")
 
 

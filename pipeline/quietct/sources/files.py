@@ -4,6 +4,7 @@ import hashlib
 import io
 import lzma
 import os
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,10 +16,12 @@ from typing import IO, Any, NamedTuple, cast
 
 from quietct.errors import InputError
 from quietct.sources.findings import Skipped, digest
-from quietct.sources.inflating import GZIP, Checkpoint, Inflating
+from quietct.sources.inflating import DEFLATE, GZIP, STORED, Checkpoint, Inflating
 
 # Most headers fit in one request, and longer reads are made in one piece anyway.
 _REMOTE_BLOCK = 2**16
+_LONG_MEMBER_BYTES = 2**24
+_ZIP_METHODS = {zipfile.ZIP_STORED: STORED, zipfile.ZIP_DEFLATED: DEFLATE}
 UNPACKING_ERRORS = (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
 
@@ -120,15 +123,31 @@ def check_ending(stream: IO[bytes]) -> None:
     stream.read(_REMOTE_BLOCK)
 
 
-def open_stored(file: SourceFile) -> IO[bytes]:
+@contextmanager
+def open_stored(file: SourceFile) -> Iterator[IO[bytes]]:
     """The file's bytes, still gzipped if they are."""
     if file.member is None:
-        return _open_unchanged(file.url, file.stamp)
+        with _open_unchanged(file.url, file.stamp) as stream:
+            yield stream
+        return
+    archive = open_zip(file.url, file.stamp)
+    member = archive.getinfo(file.member)
+    if member.flag_bits & 1:
+        raise Damaged("needs a password; unpack the zip first")
     try:
-        return open_zip(file.url, file.stamp).open(file.member)
-    except (NotImplementedError, RuntimeError) as error:
-        # These are how zipfile tells of an unknown compression and of a password.
+        stream = archive.open(member)
+    except NotImplementedError as error:
         raise Damaged(f"cannot be read in place ({error}); unpack the zip first") from error
+    with stream:
+        if file.size < _LONG_MEMBER_BYTES or member.compress_type not in _ZIP_METHODS:
+            yield stream
+            return
+    with _open_unchanged(file.url, file.stamp) as stream:
+        # The member's bytes follow its local header, which ends with the lengths of two fields.
+        lengths = struct.unpack("<2H", read_exactly(stream, member.header_offset + 26, 4))
+        stream.seek(sum(lengths), io.SEEK_CUR)
+        kind, checkpoints = _ZIP_METHODS[member.compress_type], _checkpoints(file, STORED)
+        yield io.BufferedReader(Inflating(stream, kind, checkpoints, member))
 
 
 @lru_cache(maxsize=4)
@@ -143,11 +162,13 @@ def inflated(stream: IO[bytes], kind: int, file: SourceFile) -> IO[bytes]:
 
 def is_inflated(stream: IO[bytes]) -> bool:
     """Whether the stream's length is other than its file's size."""
-    return isinstance(getattr(stream, "raw", None), Inflating)
+    raw = getattr(stream, "raw", None)
+    return isinstance(raw, Inflating) and not raw.member
 
 
-@lru_cache(maxsize=4)
-def _checkpoints(file: SourceFile, kind: int) -> dict[int, Checkpoint]:
+@lru_cache(maxsize=8)
+def _checkpoints(file: SourceFile, layer: int) -> dict[int, Checkpoint]:
+    """Kept apart for each layer: a zip's member, a gzip, and DICOM's own deflate."""
     return {}
 
 

@@ -43,17 +43,17 @@ def read_scans(file: SourceFile, stream: IO[bytes], named: bool) -> list[Scan]:
         header = read_nifti_header(stream)
         columns, rows, count, *further = _shape(header)
         rescale, affine = _rescale(header), _affine(header)
-    except (HeaderDataError, KeyError, ValueError) as error:
+        dtype, offset = header.get_data_dtype(), _offset(header)
+    except (HeaderDataError, KeyError, OverflowError, ValueError) as error:
         raise Damaged(f"has a damaged NIfTI header ({error}); export it again") from error
-    total = count * math.prod(further)
+    total = math.prod(max(length, 0) for length in (count, *further))
     check_shape(total, rows, columns)
-    dtype = header.get_data_dtype()
     if dtype.kind not in "iuf":
         raise SetAside("not CT: its voxels are colours or complex numbers")
     if not named and header["descrip"].item().startswith(DESCRIPTION_PREFIX):
         raise SetAside(OWN_OUTPUT)
-    check_bytes("a header", header.get_data_offset(), MAX_HEADER_BYTES)
-    needed = header.get_data_offset() + total * rows * columns * dtype.itemsize
+    check_bytes("a header", offset, MAX_HEADER_BYTES)
+    needed = offset + total * rows * columns * dtype.itemsize
     if not is_inflated(stream) and file.size < needed:
         raise Damaged(f"is cut off: {file.size:,} of its {needed:,} bytes remain; copy it again")
     if is_inflated(stream) and not _gzip_claims(file, needed):
@@ -94,7 +94,7 @@ def _read(stream: IO[bytes], header: Any, frame: int) -> Floats:
     columns, rows, *_ = _shape(header)
     dtype = header.get_data_dtype()
     size = rows * columns * dtype.itemsize
-    data = read_exactly(stream, header.get_data_offset() + frame * size, size)
+    data = read_exactly(stream, _offset(header) + frame * size, size)
     return to_hu(np.frombuffer(data, dtype).reshape(rows, columns), _rescale(header))
 
 
@@ -107,6 +107,11 @@ def _gzip_claims(file: SourceFile, size: int) -> bool:
 def _shape(header: Any) -> list[int]:
     """Columns, rows, slices and any further axes."""
     return [*header.get_data_shape(), 1, 1]
+
+
+def _offset(header: Any) -> int:
+    # Some writers leave it at 0, which the standard reads as just past the header.
+    return int(max(header.get_data_offset(), header.single_vox_offset))
 
 
 def _rescale(header: Any) -> tuple[float, float]:

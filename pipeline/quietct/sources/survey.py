@@ -84,4 +84,6 @@ def _survey_file(file: SourceFile, named: bool) -> Sequence[Surveyed]:
             raise SetAside(reason)
     reason = "not DICOM, NIfTI or a zip" if head else "an empty file"
     # What is left of a file that was cut before its mark, or was never filled in.
+    if head and not any(head[:128]) and (len(head) < 132 or not any(head)):
+        return [Stray(str(file), "only zeros", blank=True, preamble=True)]
     return [Stray(str(file), reason, blank=len(head) < 132 or not any(head[:128]))]

@@ -33,11 +33,15 @@ class Store(NamedTuple):
 
 
 class Stray(NamedTuple):
-    """A file in no format that we read. It may yet prove to be what is left of a slice."""
+    """A file in no format that we read. It may yet prove to be what is left of a slice.
+
+    A `blank` one has too little in it to be anything else, and a `preamble` starts as DICOM does.
+    """
 
     path: str
     reason: str
     blank: bool = False
+    preamble: bool = False
 
 
 Entry = SourceFile | Store | Stray | Skipped | Failed

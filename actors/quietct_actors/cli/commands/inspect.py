@@ -15,9 +15,10 @@ if TYPE_CHECKING:
     from quietct.sources.selection import Selection
 
 # Of whole runs with the default method on real scans; docs/inputs.md says how they were found.
-_RESULT_BYTES_PER_VOXEL = 1.9
-_CORE_SECONDS_PER_VOXEL = 0.07 / 512**2
-_CORE_SECONDS_PER_SCAN = 1.0
+_RESULT_BYTES_PER_VOXEL = 1.4
+_RESULT_BYTES_PER_SCAN = 4e6
+_CORE_SECONDS_PER_VOXEL = 0.1 / 512**2
+_CORE_SECONDS_PER_SCAN = 1.5
 _START_SECONDS = 5
 
 
@@ -79,7 +80,9 @@ def _estimate(shapes: list[tuple[int, int, int]], cores: int) -> dict[str, int]:
     voxels = sum(map(prod, shapes))
     work = voxels * _CORE_SECONDS_PER_VOXEL + len(shapes) * _CORE_SECONDS_PER_SCAN
     return {
-        "disk_bytes": round(voxels * _RESULT_BYTES_PER_VOXEL),
+        "disk_bytes": round(
+            voxels * _RESULT_BYTES_PER_VOXEL + len(shapes) * _RESULT_BYTES_PER_SCAN
+        ),
         "dicom_bytes": 2 * voxels,
         "seconds": ceil(_START_SECONDS + work / cores) if shapes else 0,
         "cores": cores,

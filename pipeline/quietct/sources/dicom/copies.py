@@ -9,6 +9,9 @@ from quietct.sources.dicom.phases import Placed, Stack, by_position
 from quietct.sources.files import SourceFile
 from quietct.sources.findings import Failed
 
+# Hashes a slice's pixels: decoded, or as they are stored, which is far quicker.
+PixelDigest = Callable[[Slice, bool], str]
+
 
 @dataclass
 class Sifted:
@@ -24,7 +27,7 @@ class Sifted:
 
 
 def sift_copies(
-    stack: Stack, damage: Mapping[SourceFile, str], pixel_digest: Callable[[Slice], str]
+    stack: Stack, damage: Mapping[SourceFile, str], pixel_digest: PixelDigest
 ) -> Sifted:
     sifted = Sifted()
     for place in by_position(stack):
@@ -45,21 +48,26 @@ def _labels(placed: Placed) -> object:
     return one.acquisition, one.temporal, one.time, one.series.kernel, placed.centre_mm
 
 
+def _storage(one: Slice) -> object:
+    return one.stored.encoding, one.rescale, sum(length for _, length in one.stored.spans)
+
+
 def _sift(
     candidates: Stack,
     damage: Mapping[SourceFile, str],
-    pixel_digest: Callable[[Slice], str],
+    pixel_digest: PixelDigest,
     sifted: Sifted,
 ) -> None:
     by_pixels: dict[str, Slice] = {}
     by_uid: dict[tuple[str, int], Slice] = {}
     unread: list[tuple[Placed, str]] = []
+    decoded = len({_storage(placed.slice) for placed in candidates}) > 1
     for placed in candidates:
         one = placed.slice
         try:
             if one.file in damage:
                 raise InputError(f"{one.file}: {damage[one.file]}")
-            pixels = pixel_digest(one) if len(candidates) > 1 else ""
+            pixels = pixel_digest(one, decoded) if len(candidates) > 1 else ""
         except InputError as error:
             unread.append((placed, str(error)))
             continue

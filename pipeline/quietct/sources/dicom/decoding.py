@@ -1,6 +1,9 @@
 """Decoding one compressed frame. This runs in a child process, since decoders can abort."""
 
+import os
+import re
 import struct
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -11,14 +14,30 @@ from quietct.sources.files import Damaged
 _JPEG = "1.2.840.10008.1.2.4."
 _RLE = "1.2.840.10008.1.2.5"
 _ENCAPSULATED_UNCOMPRESSED = "1.2.840.10008.1.2.1.98"
-# The transfer syntax of each start-of-frame marker: baseline, extended, lossless and JPEG-LS.
-_SYNTAX_BY_MARKER = {0xC0: "50", 0xC1: "51", 0xC3: "57", 0xF7: "81"}
-_RETIRED_MARKERS = {0xC2, 0xC5, 0xC6, 0xC7, 0xC9, 0xCA, 0xCB, 0xCD, 0xCE, 0xCF}
+# By start-of-frame marker: baseline, extended, progressive, lossless and JPEG-LS. GDCM reads the
+# first three alike, at 8 or 12 bits, but pydicom hands it only those that are called baseline.
+_SYNTAX_BY_MARKER = {0xC0: "50", 0xC1: "50", 0xC2: "50", 0xC3: "57", 0xF7: "81"}
+_RETIRED_MARKERS = {0xC5, 0xC6, 0xC7, 0xC9, 0xCA, 0xCB, 0xCD, 0xCE, 0xCF}
 _JP2_START = b"\0\0\0\x0cjP"
 _END = b"\xff\xd9"
 
 
 def decode_frame(data: bytes, encoding: Encoding) -> np.ndarray:
+    # GDCM makes up the pixels of a corrupt stream, and tells of it only on standard error.
+    with TemporaryFile() as printed:
+        os.dup2(printed.fileno(), 2)
+        values = _decode(data, encoding)
+        printed.seek(0)
+        complaints = re.findall(r"Corrupt JPEG data: (.*)", printed.read().decode("latin-1"))
+    # Some encoders pad with zeros before the end marker, which is harmless.
+    padded = data.rpartition(_END)[0].endswith(b"\0\0")
+    for complaint in complaints:
+        if not (padded and "extraneous" in complaint):
+            raise Damaged(f"its compressed pixels are corrupt ({complaint}); export it again")
+    return values
+
+
+def _decode(data: bytes, encoding: Encoding) -> np.ndarray:
     # pydicom loads every decoder's native library, which the parent process has no need of.
     from pydicom.encaps import encapsulate
     from pydicom.pixels.decoders.base import get_decoder
@@ -43,11 +62,6 @@ def decode_frame(data: bytes, encoding: Encoding) -> np.ndarray:
             pixel_keyword="PixelData",
         )[0]
     except (RuntimeError, ValueError, StopIteration) as error:
-        if syntax == _JPEG + "51" and "pylibjpeg" not in decoder.available_plugins:
-            raise Damaged(
-                "is 12-bit lossy JPEG, which needs the package pylibjpeg-libjpeg: "
-                "pip install 'quietct[jpeg12]'"
-            ) from error
         cause = " ".join(str(error).split()).rpartition("plugins: ")[2]
         raise Damaged(f"its pixels cannot be decoded ({cause}); export it again") from error
     return values
@@ -89,6 +103,6 @@ def _jpeg_frame(data: bytes) -> tuple[str, tuple[int, int]]:
     at = 2
     while (marker := data[at + 1]) not in _SYNTAX_BY_MARKER:
         if marker in _RETIRED_MARKERS:
-            raise Damaged("is in a retired kind of JPEG, which has no decoder; convert it first")
+            raise Damaged("is arithmetic or hierarchical JPEG, long retired; convert it first")
         at += 1 if marker == 0xFF else 2 + struct.unpack_from(">H", data, at + 2)[0]
     return _SYNTAX_BY_MARKER[marker], struct.unpack_from(">2H", data, at + 5)

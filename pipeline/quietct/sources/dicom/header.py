@@ -40,6 +40,7 @@ class Slice(NamedTuple):
     acquisition: float
     temporal: float
     time: str
+    content_time: str
     instance_number: float
     variant: tuple[bytes, ...]
     burned_in: bool
@@ -116,7 +117,8 @@ def _read_slices(file: SourceFile, parser: Parser) -> tuple[tuple[Slice, ...], s
         for index, frame in enumerate(frames)
         if not reasons[index]
     ]
-    return tuple(slices), damage
+    faults = (_rescale_fault(frames[one.frame]) for one in slices)
+    return tuple(slices), damage or next(filter(None, faults), None)
 
 
 def _frames(elements: Elements) -> list[Elements]:
@@ -138,11 +140,6 @@ def _slice(file: SourceFile, index: int, frame: Elements, stored: Stored, order:
         raise _invalid(frame, Tag.ORIENTATION, "ImageOrientationPatient", "its plane is unknown")
     if len(spacing) != 2 or min(spacing) <= 0:
         raise _invalid(frame, Tag.PIXEL_SPACING, "PixelSpacing", "its scale is unknown")
-    slope, intercept = number(frame, Tag.SLOPE), number(frame, Tag.INTERCEPT)
-    if intercept is None:
-        raise _invalid(frame, Tag.INTERCEPT, "RescaleIntercept", "its HU are unknown")
-    if not slope:
-        raise _invalid(frame, Tag.SLOPE, "RescaleSlope", "its HU are unknown")
     thickness = number(frame, Tag.THICKNESS)
     return Slice(
         file,
@@ -150,7 +147,7 @@ def _slice(file: SourceFile, index: int, frame: Elements, stored: Stored, order:
         code(frame, Tag.SOP_INSTANCE),
         _series(frame),
         stored,
-        (slope, intercept),
+        (number(frame, Tag.SLOPE) or 0.0, number(frame, Tag.INTERCEPT) or 0.0),
         origin,
         orientation,
         spacing,
@@ -158,11 +155,20 @@ def _slice(file: SourceFile, index: int, frame: Elements, stored: Stored, order:
         binary(frame, Tag.FRAME_ACQUISITION, order + "H") or number(frame, Tag.ACQUISITION) or 0,
         binary(frame, Tag.TEMPORAL_INDEX, order + "I") or number(frame, Tag.TEMPORAL_POSITION) or 0,
         _time(frame),
+        code(frame, Tag.CONTENT_TIME),
         number(frame, Tag.INSTANCE_NUMBER) or 0,
         tuple([frame.get(tag, b"") for tag in _VARIANT]),
         raw(frame, Tag.BURNED_IN).upper() == b"YES",
         raw(frame, Tag.LOSSY) == b"01",
     )
+
+
+def _rescale_fault(frame: Elements) -> str | None:
+    if number(frame, Tag.INTERCEPT) is None:
+        return str(_invalid(frame, Tag.INTERCEPT, "RescaleIntercept", "its HU are unknown"))
+    if not number(frame, Tag.SLOPE):
+        return str(_invalid(frame, Tag.SLOPE, "RescaleSlope", "its HU are unknown"))
+    return None
 
 
 def _invalid(frame: Elements, tag: int, name: str, outcome: str) -> Damaged:
@@ -182,8 +188,7 @@ def _is_orientation(cosines: tuple[float, ...]) -> bool:
 def _time(frame: Elements) -> str:
     """Text that sorts by the time of acquisition."""
     whole = code(frame, Tag.FRAME_DATETIME) or code(frame, Tag.ACQUISITION_DATETIME)
-    clock = code(frame, Tag.ACQUISITION_TIME) or code(frame, Tag.CONTENT_TIME)
-    return whole or code(frame, Tag.ACQUISITION_DATE) + clock
+    return whole or code(frame, Tag.ACQUISITION_DATE) + code(frame, Tag.ACQUISITION_TIME)
 
 
 @lru_cache(maxsize=256)

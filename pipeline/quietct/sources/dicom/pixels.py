@@ -41,17 +41,24 @@ def read_planes(planes: Sequence[Plane]) -> Iterator[tuple[Floats, Mask]]:
                 yield hu, padding
 
 
-def pixel_digest(one: Slice) -> str:
-    """A hash of a slice's HU, which is the same in every lossless encoding."""
+def pixel_digest(one: Slice, decoded: bool) -> str:
+    """A hash of a slice's stored bytes, or of its HU, which every lossless encoding shares."""
+    if not decoded and one.stored.encoding.deflated_at is None:
+        with opened(one.file) as stream:
+            return hashlib.sha256(_read_bytes(stream, one.stored)).hexdigest()
     [(hu, _)] = read_planes([Plane(one.file, one.frame, one.rescale, one.stored)])
     return hashlib.sha256(hu.data).hexdigest()
 
 
-def _read_frame(stream: IO[bytes], stored: Stored) -> np.ndarray:
-    encoding = stored.encoding
+def _read_bytes(stream: IO[bytes], stored: Stored) -> bytes:
     data = b"".join(read_exactly(stream, *span) for span in stored.spans)
     if stored.last:
         check_ending(stream)
+    return data
+
+
+def _read_frame(stream: IO[bytes], stored: Stored) -> np.ndarray:
+    encoding, data = stored.encoding, _read_bytes(stream, stored)
     if encoding.syntax is None:
         values = np.frombuffer(data, encoding.dtype).reshape(encoding.rows, encoding.columns)
         return _stored_bits(values, encoding)

@@ -1,12 +1,12 @@
 """From the headers of one series to its scans. The order of the headers makes no difference."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
 
-from quietct.sources.dicom.copies import Sifted, sift_copies
+from quietct.sources.dicom.copies import PixelDigest, Sifted, sift_copies
 from quietct.sources.dicom.header import Header, Slice
 from quietct.sources.dicom.phases import Placed, Stack, by_position, split_phases
 from quietct.sources.dicom.triage import names_bolus_tracking
@@ -20,10 +20,12 @@ from quietct.sources.scan import Plane, Scan
 COSINE_TOLERANCE = 1e-3
 SPACING_TOLERANCE = 1e-3
 _FEWEST_TRACKING_IMAGES = 3
+_SCOUT = "a lone image in another plane or matrix than its series: a scout or reference"
+_TRACKING = "bolus tracking: one place, watched over time"
 
 
 def stack_series(
-    headers: Sequence[Header], pixel_digest: Callable[[Slice], str]
+    headers: Sequence[Header], pixel_digest: PixelDigest
 ) -> Iterator[Scan | Skipped | Failed]:
     """Sort headers that share a `key` into scans.
 
@@ -43,10 +45,14 @@ def stack_series(
     part = 0
     for group in sifted:
         yield from group.spare
-        if reason := _why_no_scan(group, main):
-            yield set_aside([placed.slice.file for placed in group.stack], reason)
-            continue
-        phases = split_phases(group.stack)
+        aside, reason = (
+            (group.stack, _SCOUT) if _is_scout(group, main) else (_tracking(group.stack), _TRACKING)
+        )
+        if aside:
+            yield set_aside([placed.slice.file for placed in aside], reason)
+        gone = set(aside)
+        rest = [placed for placed in group.stack if placed not in gone] if gone else group.stack
+        phases = split_phases(rest) if rest else []
         for stack in (piece for phase in phases for piece in _split_shifts(phase)):
             slices = [placed.slice for placed in stack]
             faults = [group.faults[one] for one in slices if one in group.faults] or _faults(stack)
@@ -102,17 +108,27 @@ def _placed(group: list[Slice]) -> Stack:
     return sorted(stack, key=lambda p: (p.at_mm, p.slice.instance_uid, p.slice.frame))
 
 
-def _why_no_scan(group: Sifted, main: Sifted) -> str | None:
-    stack, first = group.stack, group.stack[0].slice
-    if len(stack) == 1 < len(main.stack) and not _same_plane(first, main.stack[0].slice):
-        reason = "a lone image in another plane or matrix than its series: a scout or reference"
-        return None if group.faults else reason
-    if len(by_position(stack)) == 1:
-        kernels = {placed.slice.series.kernel for placed in stack}
-        watched = len(stack) >= _FEWEST_TRACKING_IMAGES * len(kernels)
-        if watched or names_bolus_tracking(first.series.description):
-            return "bolus tracking: one position, watched over time"
-    return None
+def _is_scout(group: Sifted, main: Sifted) -> bool:
+    lone = len(group.stack) == 1 < len(main.stack) and not group.faults
+    return lone and not _same_plane(group.stack[0].slice, main.stack[0].slice)
+
+
+def _tracking(stack: Stack) -> Stack:
+    """The images that watch one place for contrast to arrive: all, none, or some beside a scan."""
+    places = by_position(stack)
+    depths = sorted(map(len, places))
+    if names_bolus_tracking(stack[0].slice.series.description) and (
+        len(places) == 1 or depths[0] >= _FEWEST_TRACKING_IMAGES
+    ):
+        return stack
+    busiest = max(places, key=len)
+    kernels = {placed.slice.series.kernel for placed in busiest}
+    if len(places) == 1:
+        return stack if len(stack) >= _FEWEST_TRACKING_IMAGES * len(kernels) else []
+    if depths[-1] - depths[-2] < _FEWEST_TRACKING_IMAGES:
+        return []
+    elsewhere = {p.slice.acquisition for place in places if place is not busiest for p in place}
+    return [placed for placed in busiest if placed.slice.acquisition not in elsewhere]
 
 
 def _split_shifts(stack: Stack) -> list[Stack]:

@@ -27,13 +27,16 @@ _IMAGE_TYPES = {
     _MIP + r"|MAXIMUM|MINIMUM|PROJECTION IMAGE|VOLUME RENDER|SURFACE RENDER|SSD": _PROJECTION,
     r"CT SOM5 MON|MONITORING|TRACKER": "bolus tracking",
     r"R?CB[FV]|MTT|TTP|TMAX|EFF ATOMIC NUM|ELECTRON DENSITY|MAT SPECIFIC|MAT FRACTIONAL"
-    r"|VALUE BASED": "a map that is not in HU",
+    r"|VALUE BASED|GSI MD|EFFECTIVE Z|PARAMETER MAP": "a map that is not in HU",
 }
 # "US" means unspecified, and converters write it on ordinary CT.
 _NOT_HU = re.compile(
     r"^(OD|EDW?|PCT|Z ?_?EFF\w*|S|SEC)$|[MU]G ?/? ?(ML|CM|CC)|ML/|%|EFF.*(Z|ATOMIC)|DENSITY", re.I
 )
-_TRACKING = re.compile(r"monitoring|smart ?prep|sure ?start|bolus|tracker|locator", re.I)
+_SPECTRAL_MAP = re.compile(r"\[(mg/ml|%EDW)|\bZ[ -]?eff", re.I)
+_TRACKING = re.compile(
+    r"monitoring|smart ?prep|sure ?start|bolus ?track|test ?bolus|tracker|locator", re.I
+)
 
 
 def why_not_ct(elements: Elements) -> str | None:
@@ -84,7 +87,10 @@ def _why_not_slice(
             return reason
     if "DERIVED" in words and re.search(rf"\b({_MIP})\b", description.upper().replace("_", " ")):
         return _PROJECTION
-    for name in (rescale_type, unit):
+    if "DERIVED" in words and _SPECTRAL_MAP.search(description):
+        return "a map that is not in HU"
+    # Beside a rescale to HU, other units are only a second reading of the same image.
+    for name in (rescale_type, "" if rescale_type == "HU" else unit):
         if _NOT_HU.search(name):
             return f"a map that is not in HU but in {name!r}"
     if photometric.startswith(("RGB", "YBR", "PALETTE")):
