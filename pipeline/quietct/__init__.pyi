@@ -5,6 +5,7 @@ from .errors import InputError as InputError
 from .errors import QuietctError as QuietctError
 from .methods.method import Model as Model
 from .methods.mosaic import draw_atoms as draw_atoms
+from .noise.estimate import estimate_noise as estimate_noise
 from .outputs.model_file import load_model as load_model
 from .outputs.model_file import save_model as save_model
 from .phantom.simulation import simulate as simulate

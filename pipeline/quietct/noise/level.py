@@ -1,18 +1,16 @@
 """One number for a scan's noise."""
 
 import numpy as np
-from scipy import ndimage
 
+from quietct.noise.model import NoiseModel
+from quietct.noise.tiles import prefer_tissue
 from quietct.slab import Sample
 
 
-def typical_sigma(sample: Sample) -> float:
-    """The standard deviation of the noise in the flat parts of the subject."""
-    spreads = []
-    for slab in sample:
-        image, padding = slab.hu[slab.inner][0], slab.padding[slab.inner][0]
-        mean = ndimage.uniform_filter(image, 9)
-        spread = np.sqrt(ndimage.uniform_filter((image - mean) ** 2, 9).clip(0))
-        spreads.append(spread[(mean > -500) & ~padding])
-    pooled = np.concatenate(spreads)
-    return float(np.quantile(pooled, 0.35)) if pooled.size else 0.0
+def typical_sigma(sample: Sample, noise: NoiseModel | None = None) -> float:
+    """The root of the noise's mean variance in the tissue of the sampled slices."""
+    noise = noise or NoiseModel.learn(sample)
+    fields = [noise.measure(s.hu[s.inner][0], s.padding[s.inner][0])[1] for s in sample]
+    variances = np.concatenate([f.variances.mean(axis=-1)[f.whole] for f in fields])
+    tissue = prefer_tissue(np.concatenate([f.means_hu[f.whole] for f in fields]))
+    return float(np.sqrt(variances[tissue].mean() / noise.variance_kept)) if tissue.any() else 0.0

@@ -13,6 +13,7 @@ from quietct.dtypes import Floats, Indices
 from quietct.jit import inlined, kernel
 from quietct.sparse.lanes import (
     BLOCK,
+    Lanes,
     aligned_zeros,
     filled,
     first_equal,
@@ -32,10 +33,20 @@ DEPENDENT = 4e-6
 NEGLIGIBLE = 1e-12
 
 
+class Dictionary(NamedTuple):
+    """Unit atoms as the kernel needs them, filled up with zeros to whole blocks."""
+
+    columns: Floats  # (value, atom): a signal times this gives its correlations
+    gram: Floats  # (atom, atom)
+    floors: Floats  # (kind of noise, atom), as `Coder.code_above_noise` describes; may be empty
+    order_recursive: bool
+
+
 class Workspace(NamedTuple):
     """One call's scratch arrays."""
 
     correlations: Floats  # (signal, atom), with the residual
+    floors: Floats  # (signal, atom), the squared correlation that noise could reach
     directions: Floats  # (step, atom), the atoms' coordinates in the orthonormal basis
     outside: Floats  # (atom,), the energy outside the basis
     scores: Floats  # (atom,)
@@ -46,6 +57,7 @@ class Workspace(NamedTuple):
 def workspace(n_atoms: int, max_atoms: int) -> Workspace:
     """Scratch for a dictionary of `n_atoms`, a whole number of blocks."""
     return Workspace(
+        aligned_zeros(BATCH, n_atoms),
         aligned_zeros(BATCH, n_atoms),
         aligned_zeros(max_atoms, n_atoms),
         aligned_zeros(n_atoms),
@@ -59,21 +71,24 @@ def workspace(n_atoms: int, max_atoms: int) -> Workspace:
 def pursue(
     signals: Floats,
     max_errors: Floats,
-    columns: Floats,
-    gram: Floats,
-    order_recursive: bool,
+    variances: Floats,
+    dictionary: Dictionary,
     work: Workspace,
     codes: tuple[Indices, Indices, Floats],
 ) -> int:
     """Fill the CSR arrays `codes`. Return how many signals came before one that is not finite."""
-    correlations, directions, outside, scores, peaks, triangle = work
+    columns, gram, unit_floors, order_recursive = dictionary
+    correlations, floors, directions, outside, scores, peaks, triangle = work
     starts, chosen, weights = codes
     max_atoms = len(triangle)
+    has_floors = len(unit_floors) > 0
     starts[0] = 0
     for signal in range(len(signals)):
         row = signal % BATCH
         if row == 0:
             multiply(signals[signal : signal + BATCH], columns, correlations)
+            if has_floors:
+                multiply(variances[signal : signal + BATCH], unit_floors, floors)
         energy = _energy(signals, signal)
         if not energy < np.inf:
             return signal
@@ -82,13 +97,18 @@ def pursue(
         if energy > enough:
             for x in range(0, len(scores), BLOCK):
                 correlation = load(correlations, (row, x), BLOCK)
-                store(scores, (x,), correlation * correlation)
-                peaks[x // BLOCK] = largest(correlation * correlation)
+                score = correlation * correlation
+                if has_floors:
+                    score = _above_floor(score, load(floors, (row, x), BLOCK))
+                store(scores, (x,), score)
+                peaks[x // BLOCK] = largest(score)
                 if order_recursive:
                     store(outside, (x,), filled(1, BLOCK))
 
         while energy > enough:
             atom = _best(scores, peaks)
+            if not scores[atom] > 0:
+                break
             new_energy = gram[atom, atom]
             for step in range(count):
                 triangle[count, step] = directions[step, atom]
@@ -120,6 +140,8 @@ def pursue(
                     left = load(outside, (x,), BLOCK) - direction * direction
                     store(outside, (x,), left)
                     score = where_above(left, 2 * DEPENDENT, score / left, 0)
+                if has_floors:
+                    score = _above_floor(score, load(floors, (row, x), BLOCK))
                 store(scores, (x,), score)
                 peaks[x // BLOCK] = largest(score)
 
@@ -136,6 +158,11 @@ def _energy(signals: Floats, signal: int) -> float:
         squares += values * values
     energy: float = total(squares)
     return energy
+
+
+@inlined
+def _above_floor(score: Lanes, floor: Lanes) -> Lanes:
+    return where_above(score, floor, score / floor, 0)
 
 
 @inlined

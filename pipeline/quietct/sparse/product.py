@@ -4,6 +4,7 @@ BLAS rounds a row differently according to where it falls in the batch, and one 
 change a chosen atom. With this product a signal's code depends on that signal alone.
 """
 
+import numpy as np
 from numba.core import codegen
 
 from quietct.dtypes import Floats
@@ -33,3 +34,10 @@ def multiply(rows: Floats, matrix: Floats, out: Floats) -> None:
             store(out, (b, x), sum_b)
             store(out, (c, x), sum_c)
             store(out, (d, x), sum_d)
+
+
+def product(rows: Floats, matrix: Floats) -> Floats:
+    """`multiply` into a new array."""
+    out = np.empty((len(rows), matrix.shape[1]), np.float32)
+    multiply(rows, matrix, out)
+    return out

@@ -6,17 +6,19 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quietct.dtypes import Floats, Indices
+from quietct.dtypes import Doubles, Floats, Indices
 from quietct.errors import InputError
 from quietct.jit import kernel
-from quietct.sparse.greedy import pursue, workspace
+from quietct.sparse.greedy import Dictionary, pursue, workspace
 from quietct.sparse.lanes import BLOCK, aligned_zeros, filled, in_blocks, load, store
+from quietct.sparse.tally import count_coded
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 # The Gram matrix of this many atoms takes 1 GB.
 MOST_ATOMS = 16384
+_NO_NOISE = np.zeros((0, 0), np.float32)
 
 
 def omp(
@@ -86,24 +88,32 @@ class Codes(NamedTuple):
 
 
 class Coder:
-    """A dictionary prepared for pursuit. Threads may share it."""
+    """A dictionary prepared for pursuit. Threads may share it.
 
-    def __init__(self, dictionary: ArrayLike, order_recursive: bool = False) -> None:
+    With `whitening`, a square matrix that signals and atoms are multiplied by, pursuit fits in the
+    whitened space at no cost for each signal. `max_error` then has no meaning.
+    """
+
+    def __init__(
+        self, dictionary: ArrayLike, order_recursive: bool = False, whitening: Doubles | None = None
+    ) -> None:
         atoms = as_rows(dictionary, "dictionary").astype(np.float64)
         if not 0 < len(atoms) <= MOST_ATOMS:
             raise InputError(f"the dictionary has {len(atoms)} atoms: give 1 to {MOST_ATOMS}")
         if not np.isfinite(atoms).all():
             raise InputError("the dictionary holds NaN or infinity")
         self.n_atoms, self.length = atoms.shape
-        self._order_recursive = order_recursive
+        if whitening is not None:
+            atoms = atoms @ whitening
         norms = np.linalg.norm(atoms, axis=1)
-        scales = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
-        self._scales = None if np.allclose(norms, 1, rtol=0, atol=1e-6) else scales
-        if self._scales is not None:
-            atoms *= scales[:, None]
-        self._columns = in_blocks(atoms.T)
-        self._gram = aligned_zeros(self._columns.shape[1], self._columns.shape[1])
-        self._gram[: self.n_atoms, : self.n_atoms] = atoms @ atoms.T
+        self._scales = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
+        atoms *= self._scales[:, None]
+        # The rows that a signal is correlated with.
+        self.probes = atoms if whitening is None else atoms @ whitening.T
+        columns = in_blocks(self.probes.T)
+        gram = aligned_zeros(columns.shape[1], columns.shape[1])
+        gram[: self.n_atoms, : self.n_atoms] = atoms @ atoms.T
+        self._dictionary = Dictionary(columns, gram, _NO_NOISE, order_recursive)
 
     def code(
         self, signals: ArrayLike, max_atoms: int | None = None, max_error: ArrayLike | None = None
@@ -114,26 +124,37 @@ class Coder:
             raise InputError(
                 f"signals have {rows.shape[1]} values and atoms {self.length}: both must be rows"
             )
-        most = self._atom_limit(max_atoms, max_error)
+        most, limits = self._atom_limit(max_atoms, max_error), _error_limits(max_error, len(rows))
+        return self._pursue(rows, most, limits, _NO_NOISE, self._dictionary)
+
+    def code_above_noise(
+        self, signals: Floats, max_atoms: int, variances: Floats, floors: Floats
+    ) -> Codes:
+        """Code with the atoms whose squared correlation stands highest above `variances @ floors`.
+
+        `variances` is (signal, kind of noise), and `floors` is (kind of noise, atom). Pursuit ends
+        when no atom stands above its floor.
+        """
+        dictionary = self._dictionary._replace(floors=_whole_blocks(floors))
+        return self._pursue(
+            signals, max_atoms, _error_limits(0, len(signals)), variances, dictionary
+        )
+
+    def _pursue(
+        self, rows: Floats, most: int, limits: Floats, variances: Floats, dictionary: Dictionary
+    ) -> Codes:
         if len(rows) * most >= 2**31:
             raise InputError(f"{len(rows)} codes of {most} atoms are too many: code them in parts")
         starts = np.empty(len(rows) + 1, np.int32)
         chosen = np.empty(len(rows) * most, np.int32)
         weights = np.empty(len(rows) * most, np.float32)
-        done = pursue(
-            _whole_blocks(rows),
-            _error_limits(max_error, len(rows)),
-            self._columns,
-            self._gram,
-            self._order_recursive,
-            workspace(len(self._gram), most),
-            (starts, chosen, weights),
-        )
+        work, codes = workspace(len(dictionary.gram), most), (starts, chosen, weights)
+        done = pursue(_whole_blocks(rows), limits, variances, dictionary, work, codes)
         if done < len(rows):
             raise InputError(f"signal {done} holds NaN, infinity or values too large for float32")
+        count_coded(done)
         chosen, weights = chosen[: starts[-1]], weights[: starts[-1]]
-        if self._scales is not None:
-            weights *= self._scales[chosen]
+        weights *= self._scales.take(chosen)
         return Codes(starts, chosen, weights)
 
     def _atom_limit(self, max_atoms: int | None, max_error: ArrayLike | None) -> int:

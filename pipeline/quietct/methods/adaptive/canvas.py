@@ -1,0 +1,75 @@
+"""The adaptive method's patches, and their weighted average."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+from scipy import fft
+
+from quietct.dtypes import Doubles, Floats, Indices
+from quietct.jit import inlined
+from quietct.sparse.lanes import Lanes, filled, load, store
+from quietct.sparse.patches import axis_origins
+
+# A patch of 8x8 is one block of lanes.
+SIDE = 8
+SHAPE = SIDE, SIDE
+VALUES = SIDE * SIDE
+# The orthonormal cosine basis of a patch, as rows. The first is the mean.
+COSINES = np.kron(*[fft.dct(np.eye(SIDE), norm="ortho", axis=0)] * 2)
+# Takes a patch's mean off.
+CENTRING = np.eye(VALUES) - 1 / VALUES
+
+# A patch knows least about its rim, and a taper also hides its outline.
+_TAPER_1D = np.sin(np.pi * (np.arange(SIDE) + 0.5) / SIDE)
+TAPER = np.outer(_TAPER_1D, _TAPER_1D).astype(np.float32)
+
+
+@lru_cache(maxsize=16)
+def shifted_grid(shape: tuple[int, ...], strides: tuple[int, int], turn: int) -> Indices:
+    """Origins that cover an image, laid like bricks. Each turn shifts them by a pixel."""
+    rows = []
+    for row, y in enumerate(axis_origins(shape[0], SIDE, strides[0], turn)):
+        xs = axis_origins(shape[1], SIDE, strides[1], turn + row % 2 * (strides[1] // 2))
+        rows.append(np.stack([np.full_like(xs, y), xs], axis=1))
+    return np.concatenate(rows)
+
+
+def batches(count: int, size: int) -> Iterator[slice]:
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
+def whitening(covariance: Doubles, floor: float) -> tuple[Doubles, Doubles]:
+    """A matrix that takes a patch's mean off and evens out its noise, and the way back.
+
+    `floor`, a share of the pixel variance, keeps frequencies that hold next to nothing from
+    being blown up.
+    """
+    total = covariance.sum(axis=0)
+    variances, axes = np.linalg.eigh(CENTRING @ total @ CENTRING)
+    spreads = np.sqrt(variances.clip(min=0) + floor * total[0, 0])
+    return CENTRING @ (axes / spreads) @ axes.T, (axes * spreads) @ axes.T @ CENTRING
+
+
+def new_canvas(shape: tuple[int, ...]) -> Floats:
+    """(2, y, x): a sum of weighted patches, and the sum of their weights."""
+    return np.zeros((2, *shape), np.float32)
+
+
+@inlined
+def local_noise(unit_noise: Floats, variances: Floats, patch: int) -> Lanes:
+    """The variances of a patch's coefficients, from (direction, coefficient) for unit noise."""
+    noise = filled(0, VALUES)
+    for direction in range(len(unit_noise)):
+        noise += load(unit_noise, (direction, 0), VALUES) * variances[patch, direction]
+    return noise
+
+
+@inlined
+def paint(canvas: Floats, y: int, x: int, patches: Floats, patch: int, weight: float) -> None:
+    """Add one row of `patches` to the canvas."""
+    for j in range(SIDE):
+        weights = load(TAPER, (j, 0), SIDE) * weight
+        values = load(patches, (patch, j * SIDE), SIDE) * weights
+        store(canvas, (0, y + j, x), load(canvas, (0, y + j, x), SIDE) + values)
+        store(canvas, (1, y + j, x), load(canvas, (1, y + j, x), SIDE) + weights)

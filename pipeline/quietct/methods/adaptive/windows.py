@@ -1,0 +1,81 @@
+"""Running a pass along a scan, in a rolling window of slices.
+
+A cosine transform across the window gives bands: the slices' mean, and their differences. Anatomy
+gathers in the first and noise does not. Each band is filtered as an image, and transformed back.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft
+
+from quietct.dtypes import Doubles, Floats
+from quietct.filters import add_scaled
+
+# Slices within this length show the same anatomy. More than four add too little for their time.
+WINDOW_MM = 7.0
+MOST_SLICES = 4
+USUAL_STEP_MM = 2.0
+
+
+class Layers(NamedTuple):
+    """A slice on its way through the passes."""
+
+    images: tuple[Floats, ...]  # the noisy slice, then the latest estimate if there is one
+    variances: Floats  # the noise field
+
+
+# Takes a band, the turn of its patch grid, and whether it is the slices' mean.
+BandFilter = Callable[[Layers, int, bool], Floats]
+
+
+def window_depth(step_mm: float | None, run: range) -> int:
+    """How many slices are filtered together."""
+    fitting = int(WINDOW_MM / (step_mm or USUAL_STEP_MM) + 0.25)
+    return max(1, min(fitting, MOST_SLICES, len(run)))
+
+
+def with_reach(slices: range, depth: int, run: range) -> range:
+    """The slices that share a window with any of `slices`."""
+    return range(max(slices.start - depth + 1, run.start), min(slices.stop + depth - 1, run.stop))
+
+
+def roll(
+    source: Iterator[Layers], wanted: range, run: range, correlation: Doubles, filter_: BandFilter
+) -> Iterator[Layers]:
+    """Yield the `wanted` slices with a new estimate. `source` yields those `with_reach` of them.
+
+    Every slice is the mean of its estimates from `len(correlation)` windows. At the ends of the
+    run the window stands still while its grid turns, so the first and last slices get as many.
+    """
+    depth = len(correlation)
+    cosines = fft.dct(np.eye(depth, dtype=np.float32), norm="ortho", axis=0)
+    gains = np.diag(cosines @ correlation @ cosines.T).clip(min=0.01).astype(np.float32)
+    window: deque[Layers] = deque(maxlen=depth)
+    read_to = with_reach(wanted, depth, run).start
+    sums: dict[int, Floats] = {}
+    for turn in range(wanted.start - depth + 1, wanted.stop):
+        start = min(max(turn, run.start), run.stop - depth)
+        for _ in range(read_to, start + depth):
+            window.append(next(source))
+        read_to = start + depth
+        variances = np.mean([each.variances for each in window], axis=0)
+        layers = list(zip(*(each.images for each in window), strict=True))
+        bands = []
+        for k in range(depth):
+            images = tuple(_mix(layer, cosines[k]) for layer in layers)
+            bands.append(filter_(Layers(images, gains[k] * variances), turn, k == 0))
+        for z in range(max(turn, wanted.start), min(turn + depth, wanted.stop)):
+            sums[z] = _mix(bands, cosines[:, z - start] / depth, sums.get(z))
+        if turn in sums:
+            done = window[turn - start]
+            yield Layers((done.images[0], sums.pop(turn)), done.variances)
+
+
+def _mix(images: Sequence[Floats], weights: Floats, onto: Floats | None = None) -> Floats:
+    total = np.zeros_like(images[0]) if onto is None else onto
+    for image, weight in zip(images, weights, strict=True):
+        add_scaled(total.ravel(), image.ravel(), weight)
+    return total

@@ -1,0 +1,46 @@
+"""Compiling a method's kernels once for all the processes of a machine."""
+
+import sys
+from pathlib import Path
+
+import numba
+import numpy as np
+from filelock import FileLock
+
+from quietct.array_volume import ArrayVolume
+from quietct.denoising import apply_model, learn_model
+from quietct.jit import cache_folder
+from quietct.methods import find_method
+
+
+def is_compiled(method: str) -> bool:
+    """Whether `warm_up` has run since the package last changed."""
+    marker = _marker(method)
+    if marker is None or not marker.exists():
+        return False
+    changed = max(source.stat().st_mtime for source in Path(__file__).parent.rglob("*.py"))
+    return marker.stat().st_mtime >= changed
+
+
+def warm_up(method: str) -> None:
+    """Compile what the method needs, or wait for the process that is doing so."""
+    marker = _marker(method)
+    if marker is None or is_compiled(method):
+        return
+    with FileLock(marker.with_suffix(".lock")):
+        if not is_compiled(method):
+            _denoise_a_scrap(method)
+            marker.touch()
+
+
+def _marker(method: str) -> Path | None:
+    folder = cache_folder()
+    name = f"{method}-{sys.implementation.cache_tag}-numba-{numba.__version__}.compiled"
+    return folder and folder / name
+
+
+def _denoise_a_scrap(method: str) -> None:
+    hu = np.random.default_rng(0).normal(40, 20, (3, 64, 64))
+    volume = ArrayVolume.of(hu, padding=np.eye(64, dtype=bool))
+    model = learn_model(volume, method, find_method(method).settings())
+    list(apply_model(volume, model, range(len(hu))))
