@@ -1,6 +1,6 @@
 """Time discovery beside a plain loop of pydicom over the same files.
 
-    python scripts/bench_discovery.py DATA [--files 20000] [--keep FOLDER]
+    python scripts/bench_discovery.py DATA [--files 20000] [--keep FOLDER] [--memory-only]
 
 The archive repeats the headers of real exports under new UIDs and positions. Its pixels are holes
 in sparse files, so it needs little disk. Both sides read from a warm cache.
@@ -8,13 +8,13 @@ in sparse files, so it needs little disk. Both sides read from a warm cache.
 
 import argparse
 import io
+import resource
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-import psutil
 import pydicom
 from joblib import cpu_count
 from real_data import processor
@@ -75,14 +75,18 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--files", type=int, default=20_000)
     parser.add_argument("--keep", type=Path, help="build the archive here once, and use it again")
+    parser.add_argument("--memory-only", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.keep or Path(scratch, "archive")
         if not folder.exists():
             write_archive(arguments.data, folder, arguments.files)
         assert discovery(folder) == arguments.files
-        memory_mb = psutil.Process().memory_info().rss / 1e6
-        print(f"{arguments.files:,} files; {processor()}, {cpu_count()} cores; {memory_mb:.0f} MB")
+        memory_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+        print(f"{arguments.files:,} files; {processor()}, {cpu_count()} cores")
+        print(f"peak memory of the process that gathers the scans: {memory_mb:.0f} MB", flush=True)
+        if arguments.memory_only:
+            return
         baseline = None
         for name, run in (("pydicom loop", plain_loop), ("find", discovery), ("inspect", command)):
             start = time.perf_counter()

@@ -20,7 +20,7 @@ from tests.sources.making import (
     save,
     series,
     volume,
-)  # fmt: skip
+)
 
 SCANNER = {"StationName": "CT1", "DeviceSerialNumber": "77", "SoftwareVersions": "VA40"}
 

@@ -33,7 +33,7 @@ from tests.sources.making import (
     save,
     series,
     volume,
-)  # fmt: skip
+)
 
 GENERATED = {
     "axial": lambda: series(volume()),

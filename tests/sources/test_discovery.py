@@ -27,7 +27,7 @@ from tests.sources.making import (
     save,
     series,
     volume,
-)  # fmt: skip
+)
 
 
 def test_a_messy_tree(tmp_path):
@@ -186,6 +186,15 @@ def test_what_is_no_ct_scan_is_set_aside_with_its_reason(tmp_path, attributes, r
     [skipped] = found.skipped
     assert reason in skipped.reason
     assert skipped.files == 4
+
+
+def test_a_localizer_frame_is_set_aside_alone(tmp_path):
+    dataset = enhanced(volume())
+    kind = item(FrameType=["ORIGINAL", "PRIMARY", "LOCALIZER", "NONE"])
+    dataset.PerFrameFunctionalGroupsSequence[0].CTImageFrameTypeSequence = kind
+    found = found_in(tmp_path, [dataset])
+    assert_array_equal(pixels(found.scans[0]), volume()[1:])
+    assert found.skipped[0].reason == "1 of its 4 frames: a localizer"
 
 
 def test_an_enhanced_map_is_known_by_its_units(tmp_path):

@@ -23,7 +23,7 @@ from tests.sources.making import (
     save,
     series,
     volume,
-)  # fmt: skip
+)
 
 LOSSLESS = [
     uid.ImplicitVRLittleEndian, uid.ExplicitVRBigEndian, uid.DeflatedExplicitVRLittleEndian,

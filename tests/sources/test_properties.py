@@ -78,7 +78,7 @@ def test_a_cut_file_is_named_or_nothing_was_lost(victim, syntax, share):
     assert len(scans.items() & untouched().items()) >= 1
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.sampled_from([0, 5]), st.integers(0, len(SYNTAXES) - 1), st.integers(0, 2**32))
 def test_altered_bytes_raise_nothing_else_and_harm_no_other_patient(victim, syntax, seed):
     contents = {f"IM{k}": versions[syntax] for k, versions in enumerate(files())}

@@ -16,7 +16,7 @@ from tests.sources.making import (
     save,
     series,
     volume,
-)  # fmt: skip
+)
 
 
 def scan_of(folder, datasets):

@@ -1,0 +1,1 @@
+"""Finding, stacking and reading scans."""

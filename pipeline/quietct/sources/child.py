@@ -15,13 +15,15 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
+from quietct.errors import QuietctError
+
 R = TypeVar("R")
 
 # A second crash, in a fresh process, shows that the call was the cause.
 _ATTEMPTS = 2
 
 
-class Crashed(Exception):  # noqa: N818
+class Crashed(QuietctError):  # noqa: N818
     """The child died during a call."""
 
 
@@ -50,7 +52,7 @@ class Children:
             if error:
                 raise error
             return result
-        raise Crashed(f"exit status {child.returncode}")
+        raise Crashed(f"a child process ended with status {child.returncode}")
 
     def close(self) -> None:
         while self._idle:

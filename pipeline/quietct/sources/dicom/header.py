@@ -51,6 +51,7 @@ class Header(NamedTuple):
     """A CT file of the series with the hash `key`.
 
     A file with `damage` still has slices if enough of it remains to place them.
+    `frames_aside` tells why some of an Enhanced file's frames gave no slice.
     """
 
     key: str
@@ -59,6 +60,7 @@ class Header(NamedTuple):
     own_output: bool
     slices: tuple[Slice, ...] = ()
     damage: str | None = None
+    frames_aside: str | None = None
 
 
 def read_header(file: SourceFile, stream: IO[bytes], head: bytes, start: int) -> Header | None:
@@ -76,16 +78,16 @@ def read_header(file: SourceFile, stream: IO[bytes], head: bytes, start: int) ->
         if not known and not marked:
             return None
         _set_aside(triage.why_not_ct(elements))
-        slices, damage = _read_slices(file, parser)
+        content = _read_slices(file, parser)
     except (Damaged, *UNPACKING_ERRORS) as error:
         if not marked and not elements.keys() & {Tag.MEDIA_CLASS, Tag.SOP_CLASS}:
             return None
         _set_aside(triage.why_not_ct(elements) or triage.why_not_slice(elements))
         if max(elements, default=0) < Tag.SERIES_NUMBER:
             raise
-        slices, damage = (), str(error)
+        content = (), str(error), None
     key = _key(tuple([raw(elements, tag) for tag in _OWNER]))
-    return Header(key, file, _series(elements), triage.is_own_output(elements), slices, damage)
+    return Header(key, file, _series(elements), triage.is_own_output(elements), *content)
 
 
 def _set_aside(reason: str | None) -> None:
@@ -93,7 +95,9 @@ def _set_aside(reason: str | None) -> None:
         raise SetAside(reason)
 
 
-def _read_slices(file: SourceFile, parser: Parser) -> tuple[tuple[Slice, ...], str | None]:
+def _read_slices(
+    file: SourceFile, parser: Parser
+) -> tuple[tuple[Slice, ...], str | None, str | None]:
     start, length = parser.read_to_pixels()
     frames = _frames(parser.elements)
     reasons = [triage.why_not_slice(frame) for frame in frames]
@@ -118,7 +122,9 @@ def _read_slices(file: SourceFile, parser: Parser) -> tuple[tuple[Slice, ...], s
         if not reasons[index]
     ]
     faults = (_rescale_fault(frames[one.frame]) for one in slices)
-    return tuple(slices), damage or next(filter(None, faults), None)
+    aside = [reason for reason in reasons if reason]
+    note = f"{len(aside)} of its {count} frames: {aside[0]}" if aside else None
+    return tuple(slices), damage or next(filter(None, faults), None), note
 
 
 def _frames(elements: Elements) -> list[Elements]:

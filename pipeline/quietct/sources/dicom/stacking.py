@@ -41,17 +41,18 @@ def stack_series(
     damage = {header.file: header.damage for header in headers if header.damage}
     groups = _by_geometry([one for header in headers for one in header.slices])
     sifted = [sift_copies(_placed(group), damage, pixel_digest) for group in groups]
-    main = max(sifted, key=lambda group: len(group.stack))
+    sifted.sort(key=_largest_first)
+    yield from (set_aside([one.file], one.frames_aside) for one in headers if one.frames_aside)
     part = 0
     for group in sifted:
         yield from group.spare
-        aside, reason = (
-            (group.stack, _SCOUT) if _is_scout(group, main) else (_tracking(group.stack), _TRACKING)
-        )
-        if aside:
-            yield set_aside([placed.slice.file for placed in aside], reason)
-        gone = set(aside)
-        rest = [placed for placed in group.stack if placed not in gone] if gone else group.stack
+        if _is_scout(group, sifted[0]):
+            yield set_aside([group.stack[0].slice.file], _SCOUT)
+            continue
+        rest = group.stack
+        if watching := dict.fromkeys(_tracking(rest)):
+            yield set_aside([placed.slice.file for placed in watching], _TRACKING)
+            rest = [placed for placed in rest if placed not in watching]
         phases = split_phases(rest) if rest else []
         for stack in (piece for phase in phases for piece in _split_shifts(phase)):
             slices = [placed.slice for placed in stack]
@@ -83,6 +84,11 @@ def _by_geometry(slices: list[Slice]) -> list[list[Slice]]:
         else:
             groups.append(alike)
     return groups
+
+
+def _largest_first(group: Sifted) -> tuple[float, ...]:
+    first = group.stack[0].slice
+    return -len(group.stack), *_matrix(first), *first.pixel_mm, *first.orientation
 
 
 def _matrix(one: Slice) -> tuple[int, int]:
@@ -175,10 +181,11 @@ def _scan(key: str, slices: list[Slice], part: int, group: Sifted, phases: int) 
     instances = tuple((one.instance_uid or one.file.digest(), one.frame) for one in slices)
     copies = sum(group.copies.get(one, 0) for one in slices) if group.copies else 0
     burned_in = frozenset(z for z, one in enumerate(slices) if one.burned_in)
+    reused = len(set(instances)) < len(slices)
     notes = {
         f"one of {phases} phases or passes in its series": phases > 1,
         f"duplicate images left out: {copies}": copies,
-        "different slices share a SOP Instance UID": len(set(instances)) < len(slices),
+        "a conflict: different slices share a SOP Instance UID, and all are kept": reused,
         "the rescale differs between slices": len({one.rescale for one in slices}) > 1,
         "the kernel differs between slices": len({one.series.kernel for one in slices}) > 1,
         "it has been through lossy compression": any(one.lossy for one in slices),
