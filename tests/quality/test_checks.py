@@ -42,9 +42,16 @@ def test_taking_out_all_the_noise_and_nothing_else_raises_no_flag(scan):
     assert not judge(scan.clean, scan.clean.round()).flags
 
 
+def test_a_band_of_streaks_is_not_taken_for_anatomy(scan):
+    band = 1 + 3 * np.exp(-(((np.arange(256, dtype=np.float32) - 165) / 20) ** 2))
+    noise = band[:, None] * (scan.noisy - scan.clean)
+    assert not judge(scan.clean + noise, scan.clean + 0.1 * noise).flags
+
+
 def test_an_over_smoothed_result_fails(scan):
     blurred = ndimage.gaussian_filter(scan.noisy, (0, 1.5, 1.5))
-    for after in (blurred, quietct.denoise(scan.noisy, method="tv", strength=10)):
+    strongest = (quietct.denoise(scan.noisy, scan.spacing_mm, m, 10) for m in ("adaptive", "tv"))
+    for after in (blurred, *strongest):
         found = judge(scan.noisy, after)
         assert "anatomy_removed" in raised(found)
         assert found.image_failed

@@ -47,6 +47,11 @@ class Blocks:
         return self.mean_hu > BODY_HU
 
     @cached_property
+    def fine(self) -> Doubles:
+        """The input's variance within the cells."""
+        return self.variance_before - self.structure * (1 - 1 / CELLS**2)
+
+    @cached_property
     def flat_squares(self) -> Mask:
         """Where 2 x 2 blocks of soft tissue hold noise and little else, by their top left block.
 
@@ -56,8 +61,7 @@ class Blocks:
         soft: Mask = (means.min(axis=0) > SOFT_HU[0]) & (means.max(axis=0) < SOFT_HU[1])
         if not soft.any():
             return soft
-        fine = _corners(self.variance_before).mean(axis=0) - structure * (1 - 1 / CELLS**2)
-        share = (structure + means.var(axis=0)) / (fine + 1e-3)
+        share = (structure + means.var(axis=0)) / (_corners(self.fine).mean(axis=0) + 1e-3)
         flat: Mask = soft & (share <= MARGIN * np.quantile(share[soft], FLATTEST) + 1e-3)
         return flat
 

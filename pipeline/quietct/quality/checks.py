@@ -13,7 +13,8 @@ Check = Literal["anatomy_removed", "hu_shift", "weak_noise_estimate", "gaps"]
 CHECKS: tuple[Check, ...] = get_args(Check)
 IMAGE_CHECKS: tuple[Check, ...] = ("anatomy_removed", "hu_shift")
 
-LEAK_LIMIT = 1.5
+# Default results of real scans reach 0.6, and taking out every trace of noise about 0.75.
+LEAK_LIMIT = 0.9
 SHIFT_LIMITS_HU = {"lung": 3.0, "fat": 1.0, "soft": 1.0, "bone": 3.0}
 # The mean of a block's noise is at most about this share of a pixel's.
 BLOCK_NOISE_SHARE = 0.15
@@ -78,8 +79,8 @@ def _check_leak(leak: float | None) -> Iterator[Flag]:
     if leak is not None and leak > LEAK_LIMIT:
         yield Flag(
             check="anatomy_removed",
-            message=f"The removed layer holds {leak:.1f} times the structure that noise explains "
-            f"(limit {LEAK_LIMIT}), so it holds anatomy. Lower the strength.",
+            message=f"Where there is anatomy, the removed layer has {leak:.2f} times the structure "
+            f"of all the noise (limit {LEAK_LIMIT}). Lower the strength.",
         )
 
 

@@ -21,7 +21,7 @@ def windowed(hu: Floats | Doubles, window_hu: tuple[float, float]) -> Image.Imag
     return Image.fromarray(np.interp(hu, window_hu, (0, 255)).round().astype(np.uint8))
 
 
-def heat_map(values: Doubles, top: float) -> Image.Image:
+def heat_map(values: Floats, top: float) -> Image.Image:
     stops = np.linspace(0, top, len(HEAT))
     channels = [np.interp(values, stops, colours) for colours in zip(*HEAT, strict=True)]
     return Image.fromarray(np.dstack(channels).astype(np.uint8))

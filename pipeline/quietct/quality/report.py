@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
 
+from quietct.errors import InputError
 from quietct.methods.method import Model
 from quietct.methods.mosaic import dictionaries, draw_atoms
+from quietct.noise.estimate import estimate_noise
 from quietct.quality.blocks import Blocks
 from quietct.quality.checks import LEAK_LIMIT, SHIFT_LIMITS_HU, assess
 from quietct.quality.page import render_page
@@ -22,6 +24,7 @@ from quietct.volume import Volume
 
 # Enough to show what was learned, however large the dictionaries were asked to be.
 MOST_ATOM_VALUES = 60_000
+MAP_PIXELS = 160
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ def render_report(evidence: Evidence) -> str:
         row = _middle_row(blocks[middle])
         coronal = coronal_view(evidence.before, evidence.after, evidence.burned_in, row)
         views = pack_within_budget(axial, coronal)
-        noise_map = _noise_map(axial[middle], blocks[middle])
+        noise_map = _noise_map(axial[middle])
     return render_page(
         "report",
         scripted=bool(views),
@@ -92,18 +95,15 @@ def _spectra(views: list[View], grids: list[Blocks], pixel_mm: PixelMm) -> dict[
     return {name: noise_power_spectrum(stack, pixel_mm) for name, stack in stacks}
 
 
-def _noise_map(view: View, blocks: Blocks) -> dict[str, object] | None:
-    """Fine detail follows the noise, except at edges, which medians pass over."""
-    if not blocks.flat.any():
+def _noise_map(view: View) -> dict[str, object] | None:
+    try:
+        sigma_hu = estimate_noise(view.before, padding=view.padding).map_hu
+    except InputError:
+        # The slice is too small to estimate from, and the rest of the report still stands.
         return None
-    (rows, columns), side = blocks.flat.shape, blocks.side
-    detail = np.abs(ndimage.laplace(np.where(view.padding, 0, view.before)))
-    tiles = detail[: rows * side, : columns * side].reshape(rows, side, columns, side)
-    level = np.median(tiles.swapaxes(1, 2).reshape(rows, columns, -1), axis=-1)
-    scale = np.median(np.sqrt(blocks.variance_before[blocks.flat]) / (level[blocks.flat] + 1e-6))
-    sigma_hu = ndimage.median_filter(level * scale, 3)
-    top_hu = 5 * max(1, int(np.ceil(np.quantile(sigma_hu[blocks.body], 0.98) / 5)))
+    top_hu = 5 * max(1, ceil(np.quantile(sigma_hu, 0.995) / 5))
     picture = heat_map(sigma_hu, top_hu)
+    picture.thumbnail((MAP_PIXELS, MAP_PIXELS))
     return {"url": data_url(picture), "top_hu": top_hu, "colours": HEAT, "view": view}
 
 

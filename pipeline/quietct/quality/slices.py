@@ -2,6 +2,7 @@
 
 import numpy as np
 import pydantic
+from scipy import ndimage
 
 from quietct.dtypes import Floats, Mask
 from quietct.quality.blocks import Blocks
@@ -10,6 +11,10 @@ from quietct.quality.blocks import Blocks
 TISSUES_HU = {"lung": (-950, -600), "fat": (-150, -50), "soft": (-20, 180), "bone": (200, 3000)}
 # Whole-HU rounding, and changes too small to see, never count as anatomy.
 VISIBLE_HU = 1.0
+# A block holds anatomy if it has this many times the structure of the flat ones.
+ANATOMY = 3.0
+# So that a slice with only a few such blocks is not judged on their luck.
+SPARE_BLOCKS = 8
 
 
 class SliceMeasures(pydantic.BaseModel, frozen=True):
@@ -19,8 +24,8 @@ class SliceMeasures(pydantic.BaseModel, frozen=True):
         noise_before_hu: The standard deviation in the flat blocks.
         noise_after_hu: The same, in the same blocks.
         flat_blocks: How many blocks that is.
-        leak: The removed layer's coarse structure over the body, as a multiple of the noise's.
-            Taking out all the noise and nothing else gives about 1.
+        leak: The removed layer's coarse structure where there is anatomy, as a multiple of the
+            noise's. Taking out all the noise and nothing else gives about 0.75.
         shifts: For each tissue in the slice, the mean change in HU and the number of blocks.
     """
 
@@ -45,11 +50,21 @@ def _measure(blocks: Blocks) -> SliceMeasures:
     flat = blocks.flat
     if not flat.any():
         return SliceMeasures(shifts=shifts)
-    noise_structure = blocks.structure[flat].mean() + VISIBLE_HU**2
     return SliceMeasures(
         noise_before_hu=round(np.sqrt(np.median(blocks.variance_before[flat])), 2),
         noise_after_hu=round(np.sqrt(np.median(blocks.variance_after[flat])), 2),
         flat_blocks=int(flat.sum()),
-        leak=round(np.sqrt(blocks.removed_structure[blocks.body].mean() / noise_structure), 2),
+        leak=round(_leak(blocks), 2),
         shifts=shifts,
     )
+
+
+def _leak(blocks: Blocks) -> float:
+    flat = blocks.flat
+    usual = blocks.structure[flat].mean() + VISIBLE_HU**2
+    # Streaks raise the fine detail of a whole neighbourhood, and an edge only that of a few blocks.
+    nearby = ndimage.percentile_filter(np.nan_to_num(blocks.fine), 25, size=5)
+    expected = usual * np.maximum(nearby / (nearby[flat].mean() + VISIBLE_HU**2), 1)
+    anatomy = blocks.body & (blocks.structure > ANATOMY * usual)
+    explained = expected[anatomy].sum() + SPARE_BLOCKS * usual
+    return float(np.sqrt(blocks.removed_structure[anatomy].sum() / explained))
