@@ -65,9 +65,7 @@ def memory(hu, folder, _):
             folder / f"in{copies}", [np.concatenate([hu, hu[::-1]] * 5)[: len(hu) * copies]]
         )
         cost = measure_run(archive, folder / f"out{copies}", "--workers", 2)
-        print(
-            f"{len(hu) * copies} slices: worker {cost.worker_mb:.0f} MB, driver {cost.driver_mb:.0f} MB"
-        )
+        print(f"{len(hu) * copies} slices: {cost.worker_mb:.0f} MB a worker")
 
 
 def driver(hu, folder, scans):

@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -57,6 +58,8 @@ def disturbed_run(archive, out, kills, wanted, dice, slices):
     first_seen, partial, driver = {}, set(), start(archive, out)
     while (status := driver.poll()) != 0:
         if status is not None:
+            if status != -signal.SIGKILL:
+                print(f"The run ended by itself with status {status}, and is started again")
             driver = start(archive, out)
         wait_for_work(driver, out)
         time.sleep(dice.uniform(0, 0.3))

@@ -54,7 +54,9 @@ def isolated(test):
             missing("needs Linux user namespaces, and the packages util-linux and iproute2")
         name = os.environ["PYTEST_CURRENT_TEST"].rpartition(" ")[0]
         inner = subprocess.run(
-            command(sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", name),
+            command(
+                sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", name
+            ),
             cwd=Path(__file__).parents[1],
             env=environment(),
             stdout=subprocess.PIPE,

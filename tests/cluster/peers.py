@@ -17,6 +17,20 @@ from tests.runs import wait_for
 RAY = str(Path(sys.executable).with_name("ray"))
 ADDRESS = "127.0.0.1:6379"
 S3_URL = "http://127.0.0.1:8333"
+# What Ray's own `cluster_utils` does to add a node. `ray start` adds none to a loopback cluster.
+_NODE = f"""
+import signal
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+Node(RayParams(
+    gcs_address="{ADDRESS}", node_ip_address="127.0.0.1", node_manager_port=0, num_cpus=1,
+    object_store_memory=10**8, memory=2**32, include_log_monitor=False,
+    dashboard_agent_listen_port=None,
+))
+print("joined", flush=True)
+signal.pause()
+"""
 
 
 def guarded_environment(home):
@@ -49,8 +63,11 @@ class RayCluster:
             "RAY_health_check_period_ms": "500",
             "RAY_health_check_initial_delay_ms": "0",
         }
-        head = ["--head", f"--temp-dir={self.home}", f"--include-dashboard={job_server}"]
-        self._start([], head, head_cores, {})
+        options = (
+            f"--head --node-ip-address=127.0.0.1 --temp-dir={self.home} --num-cpus={head_cores} "
+            f"--include-dashboard={job_server} --object-store-memory={10**8} --memory={2**32}"
+        )
+        subprocess.run([RAY, "start", *options.split()], env=self.env, check=True)
 
     def __enter__(self):
         return self
@@ -63,16 +80,10 @@ class RayCluster:
         """A node with one core, to which the folders `hidden` and Ray's own look empty."""
         mounts = "".join(f"mount -t tmpfs tmpfs {folder} && " for folder in (self.home, *hidden))
         apart = f'{mounts} echo {{}} > ~/ray_bootstrap_config.yaml && cd / && exec "$@"'
-        under = ["unshare", "--mount", "sh", "-c", apart, "sh"]
-        return self._start(under, [f"--address={ADDRESS}"], 1, env or {})
-
-    def _start(self, under, options, cores, env):
-        """Returns the node's raylet."""
+        command = ["unshare", "--mount", "sh", "-c", apart, "sh", sys.executable, "-c", _NODE]
         earlier = _raylets()
-        sizes = [f"--num-cpus={cores}", "--object-store-memory=100000000", f"--memory={2**32}"]
-        command = [*under, RAY, "start", "--node-ip-address=127.0.0.1", *options, *sizes]
-        ports = ["--min-worker-port=0", "--max-worker-port=0"]
-        subprocess.run([*command, *ports], env=self.env | env, check=True)
+        node = subprocess.Popen(command, env=self.env | (env or {}), stdout=subprocess.PIPE)
+        assert node.stdout.readline() == b"joined\n"
         (raylet,) = _raylets() - earlier
         return raylet
 
@@ -93,7 +104,7 @@ def start_s3(weed, folder):
     folder.mkdir()
     (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
     options = "-ip=127.0.0.1 -master.telemetry=false -master.volumeSizeLimitMB=64 -volume.max=32"
-    s3 = "-s3 -s3.config=s3.json -s3.port.iceberg=0 -s3.localSocket=s3.sock -filer.localSocket=f.sock"
+    s3 = "-s3 -s3.config=s3.json -s3.port.iceberg=0 -s3.localSocket=s3 -filer.localSocket=f"
     with (folder / "log").open("w") as log:
         command = [weed, "server", "-dir=.", *options.split(), *s3.split()]
         subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)

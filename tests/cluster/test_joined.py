@@ -102,30 +102,29 @@ def test_a_submitted_job_runs_on_its_cluster(tmp_path):
 
 
 @isolated
-def test_the_slurm_script_runs_an_archive_on_two_nodes(tmp_path):
-    """Slurm's two commands are stand-ins, which run both nodes on this machine."""
+def test_the_slurm_script_runs_an_archive(tmp_path):
+    """Slurm's two commands are stand-ins, for an allocation of this one machine."""
     volumes = write_archive(tmp_path / "in", scans=2)
     (programs := tmp_path / "bin").mkdir()
     stand_ins = {
-        "scontrol": "echo 127.0.0.1; echo localhost",
-        "srun": '[ $3 = --nodelist=localhost ] && SLURM_JOB_ID+=b; shift 3; exec "$@"',
+        "scontrol": "echo 127.0.0.1",
+        "srun": 'shift 3; exec "$@"',
     }
     for name, body in stand_ins.items():
         (programs / name).write_text(f"#!/bin/bash\n{body}\n")
         (programs / name).chmod(0o755)
     env = guarded_environment(tmp_path)
     job = 10**9 + secrets.randbelow(10**9)
-    env |= {"SLURM_JOB_ID": str(job), "SLURM_JOB_NODELIST": "both", "SLURM_CPUS_ON_NODE": "1"}
+    env |= {"SLURM_JOB_ID": str(job), "SLURM_JOB_NODELIST": "here", "SLURM_CPUS_ON_NODE": "1"}
     env["PATH"] = f"{programs}:{env['PATH']}"
     script = Path(__file__).parents[2] / "deploy" / "slurm.sbatch"
     command = ["bash", script, "in", "-o", "out", "--method", METHOD]
     allocation = subprocess.Popen(command, cwd=tmp_path, env=env, start_new_session=True)
     try:
         assert allocation.wait() == 0
-        wait_for(lambda: len(processes("raylet")) == 2)
-        assert {p.environ()["RAY_AUTH_TOKEN"] for p in processes("raylet")} != {
-            env["RAY_AUTH_TOKEN"]
-        }
+        settings = processes("raylet")[0].environ()
+        assert settings["RAY_AUTH_TOKEN"] != env["RAY_AUTH_TOKEN"]
+        assert Path(settings["HOME"]).stat().st_mode & 0o777 == 0o700
     finally:
         os.killpg(allocation.pid, signal.SIGTERM)
     wait_for(lambda: not list(Path("/tmp").glob(f"quietct-{job}*")))

@@ -20,6 +20,7 @@ from quietct.methods import find_method
 from quietct.sources.files import SourceChanged
 from quietct.sparse.tally import patches_coded
 from quietct.storage import is_local, storage_faults, write_file
+from quietct.warm_up import warm_up
 from quietct_actors.cluster.faults import OutageError, ScanError
 from quietct_actors.cluster.job import Job
 from quietct_actors.cluster.places import Places
@@ -36,7 +37,7 @@ class Outcome(Generic[T]):
     patches: int
 
 
-def warm_up(method: str) -> None:
+def load(method: str) -> None:
     """Load all that the steps need, as a task of its own."""
     import_module("quietct_actors.cluster.steps")
     _prepare(method)
@@ -49,6 +50,7 @@ def _prepare(method: str) -> str:
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
     find_method(method)
     threadpool_limits(1)
+    warm_up(method)
     return version("quietct")
 
 

@@ -1,9 +1,11 @@
 """The adapter over Ray. Only `connection` imports this, once the guard is up."""
 
 import asyncio
+import logging
 import time
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import version
@@ -15,13 +17,15 @@ from threadpoolctl import threadpool_limits
 from upath import UPath
 
 from quietct.storage import storage_faults
+from quietct.warm_up import is_compiled
 from quietct_actors.cluster.dictionaries import Dictionaries
 from quietct_actors.cluster.faults import ClusterLostError, OutageError, ScanError
 from quietct_actors.cluster.nodes import check_nodes, working_nodes
 from quietct_actors.cluster.private_ray import WORKER_BYTES
 from quietct_actors.cluster.slots import Slots
-from quietct_actors.cluster.task import Outcome, run_step, warm_up
+from quietct_actors.cluster.task import Outcome, load, run_step
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 R = TypeVar("R")
 _DICTIONARY_ACTORS = 4
@@ -47,7 +51,9 @@ class Workers:
     def get_ready(self, method: str, inputs: Sequence[UPath], out: UPath) -> None:
         """Check a joined cluster's nodes, or have our own workers load `method` side by side."""
         if self._alive:
-            task = _as_task(warm_up)
+            if not is_compiled(method):
+                log.info("Compiling %s for this machine, which is done once", method)
+            task = _as_task(load)
             for _ in range(self.cores - 1):
                 task.remote(method)
         else:
@@ -115,6 +121,16 @@ class Workers:
             loop.call_soon_threadsafe(self.slots.resize, size)
         else:
             self.slots.resize(size)
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Blocks, so it is for a thread other than the engine's. Ray repeats a lost call."""
+        task: Any = ray.remote(function)
+        pending: deque[Any] = deque()
+        for item in items:
+            pending.append(task.remote(item))
+            if len(pending) > 2 * self.cores:
+                yield ray.get(pending.popleft())
+        yield from map(ray.get, pending)
 
     def spread(self, lanes: int) -> "Lanes":
         return Lanes(lanes)

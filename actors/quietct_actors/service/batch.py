@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from upath import UPath
 
@@ -21,6 +22,9 @@ from quietct_actors.service.console import Console
 from quietct_actors.service.engine import Engine
 from quietct_actors.service.feeder import Feeder
 from quietct_actors.service.index_page import write_index
+
+if TYPE_CHECKING:
+    from quietct_actors.cluster.workers import Workers
 
 log = logging.getLogger(__name__)
 Location = str | PathLike[str] | UPath
@@ -54,19 +58,7 @@ def denoise_archive(
         archive.keep_model(recipe)
         feeder = Feeder(engine, roots, recipe, selection or Selection(), retry_failed)
         with console.showing(engine.progress):
-            feeding = _in_background(lambda: feeder.feed(console.count_files))
-            feeding.add_done_callback(lambda _: engine.close())
-            # Ray starts only once there is work, so a finished archive never waits for it.
-            if engine.wait_for_work():
-                with connect(cluster) as workers:
-                    workers.get_ready(recipe.method, roots, out)
-                    engine.run(workers)
-        try:
-            feeding.result()
-        except storage_faults() as error:
-            raise InputError(
-                f"cannot read the input ({error}): run again once it is back"
-            ) from error
+            _run(engine, feeder, cluster, console)
         archive.wait_until_recorded()
         _sum_up(console, feeder)
         try:
@@ -74,6 +66,27 @@ def denoise_archive(
         except storage_faults() as error:
             log.warning("index.html could not be written (%s): `quietct report` makes it", error)
     return Ended(console.results, console.counts["failed"])
+
+
+def _run(engine: Engine, feeder: Feeder, cluster: Cluster, console: Console) -> None:
+    """A joined cluster reads the headers too. Our own Ray starts only for a first scan to do."""
+    with ExitStack() as stack:
+
+        def get_workers() -> "Workers":
+            workers = stack.enter_context(connect(cluster))
+            workers.get_ready(feeder.recipe.method, feeder.inputs, engine.archive.out)
+            return workers
+
+        joined = get_workers() if cluster.address else None
+        spread = joined.map if joined and joined.cores > 1 else None
+        feeding = _in_background(lambda: feeder.feed(console.count_files, spread))
+        feeding.add_done_callback(lambda _: engine.close())
+        if joined or engine.wait_for_work():
+            engine.run(joined or get_workers())
+    try:
+        feeding.result()
+    except storage_faults() as error:
+        raise InputError(f"cannot read the input ({error}): run again once it is back") from error
 
 
 def _existing(location: Location) -> UPath:

@@ -10,7 +10,7 @@ from pathlib import Path
 from upath import UPath
 
 from quietct.errors import InputError
-from quietct.sources.discovery import find
+from quietct.sources.discovery import Spread, find
 from quietct.sources.findings import Failed
 from quietct.sources.scan import Scan
 from quietct.sources.selection import Selection
@@ -32,11 +32,14 @@ class Feeder:
     retry_failed: bool
     set_aside: Counter[str] = field(default_factory=Counter)
 
-    def feed(self, on_files: Callable[[int], object]) -> None:
+    def feed(self, on_files: Callable[[int], object], spread: Spread | None) -> None:
         out, seen = self.engine.archive.out, set()
         roots = {str(path).rstrip("/"): path for path in self.inputs}
         share_of = cache(_share_of)
-        for found in find(self.inputs, self.selection, exclude=[out], progress=on_files):
+        findings = find(
+            self.inputs, self.selection, exclude=[out], progress=on_files, spread=spread
+        )
+        for found in findings:
             if isinstance(found, Scan):
                 root = _root_of(source := found.source, roots)
                 share = root and share_of(root, nested=source != str(root))

@@ -16,6 +16,11 @@ from quietct.sources.geometry import Geometry, axes_of
 
 SHARD_SLICES = 16
 THUMBNAIL_SIDE = 128
+# On whole HU, this is both the smallest and the quickest of Blosc's ways with zstd.
+_CODECS = (
+    BloscCodec(cname="zstd", clevel=1, shuffle="bitshuffle", typesize=4, blocksize=2**18),
+    Crc32cCodec(),
+)
 # RFC-4's names for the patient axes x, y and z, when an array runs with and against them.
 _DIRECTIONS = (
     ("right-to-left", "left-to-right"),
@@ -85,7 +90,7 @@ class Pyramid:
             dtype="float32",
             chunks=(1, *image),
             shards=(self.shard_slices, *image),
-            compressors=(BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec()),
+            compressors=_CODECS,
             # A lost shard must not read as water.
             fill_value=np.nan,
             chunk_key_encoding={"name": "default", "separator": "."},
