@@ -38,7 +38,7 @@ def check_nodes(inputs: Sequence[UPath], out: UPath) -> None:
 
     task = ray.remote(num_cpus=0, max_retries=0)(find_faults)
     answers = {
-        f"{node['NodeName']} ({node['NodeManagerHostname']})": task.options(
+        f"{node['NodeManagerHostname']} ({node['NodeName']}, {node['NodeID'][:8]})": task.options(
             scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
         ).remote()
         for node in working_nodes()
