@@ -12,7 +12,7 @@ test: .venv/with-test
 test-slow: .venv/with-test .venv/with-s3
 	$(BIN)/pytest -m slow
 
-lint: .venv/with-lint
+lint: .venv/with-test .venv/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
