@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from quietct import InputError
 from quietct.storage import locate
+from quietct_actors.cluster.places import Places
 from quietct_actors.service import journal, lease, ledger
 from quietct_actors.service.archive import open_archive
 from quietct_actors.service.lease import LeaseError
@@ -52,8 +53,8 @@ def test_ledger_and_journal_agree_with_a_plain_dictionary(tmp_path_factory, chan
         expected = {key: record for key, record in expected.items() if record.state in STATES}
         assert {record.key: record for record in archive.ledger.records(*STATES)} == expected
         assert all(archive.ledger.get(key) == expected.get(key) for key in "abcde")
-    assert journal.read_journal(out) == expected
-    assert len(journal.list_pages(out)) <= 2
+    assert journal.read_journal(Places(out).journal, Record) == expected
+    assert len(journal.list_pages(Places(out).journal)) <= 2
 
 
 @pytest.mark.parametrize("fate", ["lost", "damaged", "behind"])
@@ -121,4 +122,4 @@ def test_a_run_that_lost_its_lease_records_nothing_more(out, tmp_path):
         archive.ledger.put(Record("a", "done", "source"))
         archive.record()
         assert "taken over" in str(archive.lost)
-    assert journal.read_journal(out) == {}
+    assert journal.read_journal(Places(out).journal, Record) == {}

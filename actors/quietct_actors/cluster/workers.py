@@ -38,6 +38,7 @@ class Workers:
 
     def __init__(self, limit: int | None, timeout_s: float, alive: Callable[[], bool] | None):
         self.cores = 0
+        self.last_heard = time.monotonic()
         self.slots = Slots(1)
         self._limit, self._timeout_s, self._alive = limit, timeout_s, alive
         self._largest_node_bytes = WORKER_BYTES
@@ -67,6 +68,7 @@ class Workers:
                 await asyncio.to_thread(self._count_nodes, asyncio.get_running_loop())
             elif not self._alive():
                 raise ClusterLostError("Ray has died")
+            self.last_heard = time.monotonic()
 
     def model(self, file: str, checksum: str) -> Any:
         """A reference to a stored model, from the dictionary actor that holds it."""

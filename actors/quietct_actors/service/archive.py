@@ -25,6 +25,7 @@ from quietct_actors.cluster.recipe import Recipe
 from quietct_actors.service.journal import FORMAT, check_format
 from quietct_actors.service.lease import Lease, LeaseError, Progress
 from quietct_actors.service.ledger import Ledger
+from quietct_actors.service.record import Record
 
 log = logging.getLogger(__name__)
 _RECORD_EVERY_S = 1.0
@@ -33,7 +34,7 @@ _RECORD_EVERY_S = 1.0
 class Archive:
     """`progress` is asked for what `status` should show, and `lost` is set if the lease is."""
 
-    def __init__(self, out: UPath, ledger: Ledger, lease: Lease) -> None:
+    def __init__(self, out: UPath, ledger: Ledger[Record], lease: Lease) -> None:
         self.out, self.ledger, self._lease = out, ledger, lease
         self.progress: Callable[[], Progress] = Progress
         self.lost: LeaseError | None = None
@@ -76,13 +77,11 @@ def open_archive(out: UPath, state: Path | None = None) -> Iterator[Archive]:
     except storage_faults() as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"cannot write to {out} ({cause}): choose another OUT") from error
-    state = state or platformdirs.user_state_path("quietct")
     try:
-        state.mkdir(0o700, parents=True, exist_ok=True)
-        ledger = Ledger(out, state / f"{digest(str(out.resolve()))}.sqlite")
+        ledger = Ledger(Places(out).journal, Record, state_file(out, state, "scans"))
     except (OSError, sqlite3.Error) as error:
         lease.renew(Progress(), ended=True)
-        raise InputError(f"cannot keep the ledger in {state} ({error}): give --state") from error
+        raise InputError(f"cannot keep the ledger ({error}): give --state") from error
     archive, stop = Archive(out, ledger, lease), threading.Event()
 
     def keep_recording() -> None:
@@ -100,6 +99,13 @@ def open_archive(out: UPath, state: Path | None = None) -> Iterator[Archive]:
         recorder.join(5)
         if not recorder.is_alive():
             ledger.close()
+
+
+def state_file(out: UPath, state: Path | None, kind: str) -> Path:
+    """Where an index of OUT lies on the local disk."""
+    state = state or platformdirs.user_state_path("quietct")
+    state.mkdir(0o700, parents=True, exist_ok=True)
+    return state / f"{digest(str(out.resolve()))}.{kind}.sqlite"
 
 
 def _lay_out(out: UPath) -> None:

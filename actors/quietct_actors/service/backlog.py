@@ -1,4 +1,4 @@
-"""The scans that wait their turn: fresh ones first, and otherwise in order of arrival."""
+"""The scans that wait their turn: fresh ones, newest first, and then the rest as they came."""
 
 import threading
 import time
@@ -53,7 +53,9 @@ class Backlog:
         self._waiting[ticket.fresh].append(ticket)
 
     def take(self, fresh: bool) -> Ticket | None:
-        return self._waiting[fresh].popleft() if self._waiting[fresh] else None
+        if not (waiting := self._waiting[fresh]):
+            return None
+        return waiting.pop() if fresh else waiting.popleft()
 
     def advance(self, ticket: Ticket, slices: int) -> None:
         with self._lock:

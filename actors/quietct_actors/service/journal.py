@@ -5,15 +5,17 @@ One write carries every change of the last second, so the cost does not grow wit
 
 import uuid
 from collections.abc import Iterable
+from typing import TypeVar
 
 from upath import UPath
 
 from quietct.errors import InputError
 from quietct.storage import list_names, read_file, remove, write_file
 from quietct_actors.cluster.places import Places
-from quietct_actors.service.record import Record
+from quietct_actors.service.record import Line
 
 FORMAT = b"1\n"
+L = TypeVar("L", bound=Line)
 
 
 def check_format(out: UPath) -> bool:
@@ -24,23 +26,23 @@ def check_format(out: UPath) -> bool:
     return found is not None
 
 
-def list_pages(out: UPath) -> list[str]:
-    return [name for name in list_names(Places(out).journal) if name.endswith(".jsonl")]
+def list_pages(folder: UPath) -> list[str]:
+    return [name for name in list_names(folder) if name.endswith(".jsonl")]
 
 
-def read_journal(out: UPath) -> dict[str, Record]:
-    """Every scan's record, by key. This is safe while a run writes."""
+def read_journal(folder: UPath, kind: type[L]) -> dict[str, L]:
+    """Every record, by key. This is safe while a run writes."""
     while True:
-        pages = [(Places(out).journal / name).path for name in list_pages(out)]
+        pages = [(folder / name).path for name in list_pages(folder)]
         try:
-            contents = [out.fs.cat_file(page) for page in pages]
+            contents = [folder.fs.cat_file(page) for page in pages]
         except FileNotFoundError:
             # The run has merged the pages since they were listed.
             continue
         records = {}
         for line in b"\n".join(contents).splitlines():
             try:
-                record = Record.from_json(line)
+                record = kind.from_json(line)
             except (TypeError, ValueError):
                 # Results describe themselves, so the next run finds again what a bad line held.
                 continue
@@ -48,15 +50,15 @@ def read_journal(out: UPath) -> dict[str, Record]:
         return {key: record for key, record in records.items() if record.state != "forgotten"}
 
 
-def write_page(out: UPath, last_page: str | None, lines: Iterable[str]) -> str:
+def write_page(folder: UPath, last_page: str | None, lines: Iterable[str]) -> str:
     """Add a page, and return its name, which no other journal has."""
     number = int(last_page.partition("-")[0]) + 1 if last_page else 0
     name = f"{number:012}-{uuid.uuid4().hex[:12]}.jsonl"
-    write_file(Places(out).journal / name, "\n".join(lines).encode(), private=True)
+    write_file(folder / name, "\n".join(lines).encode(), private=True)
     return name
 
 
-def remove_pages(out: UPath, before: str) -> None:
-    for name in list_pages(out):
+def remove_pages(folder: UPath, before: str) -> None:
+    for name in list_pages(folder):
         if name < before:
-            remove(Places(out).journal / name)
+            remove(folder / name)

@@ -4,11 +4,12 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Generic
 
 from upath import UPath
 
 from quietct_actors.service import journal
-from quietct_actors.service.record import Record, State
+from quietct_actors.service.journal import L
 
 _MOST_PAGES = 200
 _BATCH = 1000
@@ -21,17 +22,17 @@ _SCHEMA = """
 """
 
 
-class Ledger:
+class Ledger(Generic[L]):
     """Any thread may use it. Changes wait in memory until `flush`, so a full disk loses none.
 
     The index is rebuilt from OUT whenever it is lost, damaged or not of OUT's last page.
     """
 
-    def __init__(self, out: UPath, file: Path) -> None:
-        self._out = out
-        self._changed: dict[str, Record] = {}
+    def __init__(self, folder: UPath, kind: type[L], file: Path) -> None:
+        self._folder, self._kind = folder, kind
+        self._changed: dict[str, L] = {}
         self._lock, self._flushing = threading.Lock(), threading.Lock()
-        pages = journal.list_pages(out)
+        pages = journal.list_pages(folder)
         self._pages, self._last_page = len(pages), max(pages, default=None)
         try:
             self._open(file)
@@ -43,27 +44,27 @@ class Ledger:
         for part in file.parent.glob(f"{file.name}*"):
             part.unlink()
         self._open(file)
-        self._index(journal.read_journal(out))
+        self._index(journal.read_journal(folder, kind))
 
-    def get(self, key: str) -> Record | None:
+    def get(self, key: str) -> L | None:
         with self._lock:
             if record := self._changed.get(key):
                 return None if record.state == "forgotten" else record
             row = self._db.execute("SELECT record FROM scans WHERE key = ?", (key,)).fetchone()
-        return Record.from_json(row[0]) if row else None
+        return self._kind.from_json(row[0]) if row else None
 
-    def put(self, record: Record) -> None:
+    def put(self, record: L) -> None:
         with self._lock:
             self._changed[record.key] = record
 
-    def records(self, *states: State) -> Iterator[Record]:
+    def records(self, *states: str) -> Iterator[L]:
         """The records in any of `states`."""
         with self._lock:
             changed = dict(self._changed)
         yield from (record for record in changed.values() if record.state in states)
         for state in states:
             yield from (
-                Record.from_json(text) for key, text in self._rows(state) if key not in changed
+                self._kind.from_json(text) for key, text in self._rows(state) if key not in changed
             )
 
     def flush(self) -> None:
@@ -76,11 +77,11 @@ class Ledger:
             lines = [record.to_json() for record in changed.values()]
             if merge := self._pages >= _MOST_PAGES:
                 lines[:0] = (text for key, text in self._rows("%") if key not in changed)
-            self._last_page = journal.write_page(self._out, self._last_page, lines)
+            self._last_page = journal.write_page(self._folder, self._last_page, lines)
             self._pages = 1 if merge else self._pages + 1
             self._index(changed)
             if merge:
-                journal.remove_pages(self._out, before=self._last_page)
+                journal.remove_pages(self._folder, before=self._last_page)
 
     def close(self) -> None:
         with self._lock:
@@ -106,7 +107,7 @@ class Ledger:
             yield from rows
             after = rows[-1][0]
 
-    def _index(self, records: dict[str, Record]) -> None:
+    def _index(self, records: dict[str, L]) -> None:
         rows = [(key, record.state, record.to_json()) for key, record in records.items()]
         with self._lock:
             with self._db:

@@ -10,7 +10,22 @@ State = Literal["waiting", "running", "done", "failed", "forgotten"]
 
 
 @dataclass(frozen=True)
-class Record:
+class Line:
+    """What a ledger keeps under a key. In the state `forgotten`, it is as if it had never been."""
+
+    key: str
+    state: str
+
+    def to_json(self) -> str:
+        return json.dumps(vars(self))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        return cls(**json.loads(text))
+
+
+@dataclass(frozen=True)
+class Record(Line):
     """`key` stands for the scan and its settings, and `name` is its result's once there is one.
 
     `identity` and `stamp` are the scan's, and `recipe` is the digest of the settings: what
@@ -18,7 +33,6 @@ class Record:
     `wall_seconds` the time from the first task to the last.
     """
 
-    key: str
     state: State
     source: str
     identity: str = ""
@@ -42,10 +56,3 @@ class Record:
     seconds: dict[str, float] = field(default_factory=dict)
     wall_seconds: float | None = None
     finished_at: float | None = None
-
-    def to_json(self) -> str:
-        return json.dumps(vars(self))
-
-    @classmethod
-    def from_json(cls, text: str | bytes) -> Self:
-        return cls(**json.loads(text))

@@ -37,7 +37,8 @@ class Summary:
     def read(cls, out: UPath) -> Self:
         if not check_format(out):
             raise InputError(f"{out} holds no run of quietct: give the OUT of `quietct denoise`")
-        records = sorted(read_journal(out).values(), key=lambda record: record.source)
+        journal = read_journal(Places(out).journal, Record)
+        records = sorted(journal.values(), key=lambda record: record.source)
         return cls(out, records, frozenset(list_names(Places(out).damaged)), read_lease(out)[1])
 
     @property

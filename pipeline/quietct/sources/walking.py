@@ -68,16 +68,21 @@ def walk(roots: Collection[str], exclude: Collection[str]) -> Iterator[Entry]:
             if real in seen and folder != root:
                 continue
             seen.add(real)
-            files, folders, names = (_list_remote if remote else _list_local)(folder)
-            if names & _ZARR_MARKS:
-                yield Store(folder)
-            elif folder.endswith(".ome.zarr") and "quietct" in names:
-                yield Skipped(folder, "an unfinished result of quietct")
-            elif folder.endswith(".partial") and ".dicom" in Path(folder).name:
-                yield Skipped(folder, OWN_OUTPUT)
-            else:
-                yield from files
-                pending += [f for f in folders[::-1] if f.rpartition("/")[2] not in _PASSED_OVER]
+            entries, folders = list_folder(folder)
+            yield from entries
+            pending += folders[::-1]
+
+
+def list_folder(folder: str) -> tuple[list[Entry], list[str]]:
+    """What lies in a folder itself, and the folders in it that are worth entering."""
+    files, folders, names = (_list_remote if is_remote(folder) else _list_local)(folder)
+    if names & _ZARR_MARKS:
+        return [Store(folder)], []
+    if folder.endswith(".ome.zarr") and "quietct" in names:
+        return [Skipped(folder, "an unfinished result of quietct")], []
+    if folder.endswith(".partial") and ".dicom" in Path(folder).name:
+        return [Skipped(folder, OWN_OUTPUT)], []
+    return files, [path for path in folders if path.rpartition("/")[2] not in _PASSED_OVER]
 
 
 def zip_members(archive: SourceFile) -> Iterator[Entry]:
