@@ -27,17 +27,19 @@ def learn_model(volume: Volume, name: str, settings: Settings, spread: Spread = 
 def apply_model(
     volume: Volume, model: Model[Any], slices: range
 ) -> Iterator[tuple[range, Floats, Floats, Mask]]:
-    """Denoise `slices`, and yield (slices, before, after, padding) for each gapless run of them.
+    """Denoise `slices`, and yield (slices, before, after, padding) for each as soon as it is done.
 
     The pixels do not depend on how a volume is divided among calls.
     """
     method = find_method(model.method)
     _check_size(volume.layout, model.method, model.settings)
     for slab, before in read_slabs(volume, slices, method.halo(model)):
-        padding = slab.padding[slab.inner]
         after = method.apply(model, slab) if model.settings.strength else before.copy()
-        np.copyto(after, before, where=padding)
-        yield slab.core, before, after, padding
+        for z, old, new, padding in zip(
+            slab.core, before, after, slab.padding[slab.inner], strict=True
+        ):
+            np.copyto(new, old, where=padding)
+            yield range(z, z + 1), old[None], new[None], padding[None]
 
 
 def _check_size(layout: Layout, name: str, settings: Settings) -> None:

@@ -64,7 +64,7 @@ class Spread(Protocol):
 class Method(Generic[S]):
     """A denoiser. `learn` and `apply` are pure: the same arguments give the same bits.
 
-    `apply` returns the slab's core, and each of its slices depends only on the slices within
+    `apply` gives the slices of the slab's core, each of which depends only on the slices within
     `halo` of it. `sample_halo` is how many neighbours `learn` needs beside each sampled slice.
     `version` goes up whenever the same scan and settings would give other pixels. `measure` gives
     the arrays that describe one scan's noise, which are made afresh when a model is reused.
@@ -74,7 +74,7 @@ class Method(Generic[S]):
     version: int
     settings: type[S]
     learn: Callable[[Sample, S, Spread], Arrays]
-    apply: Callable[[Model[S], Slab], Floats]
+    apply: Callable[[Model[S], Slab], Iterable[Floats]]
     smallest_side: Callable[[S], int]
     halo: Callable[[Model[S]], int] = lambda _: 0
     sample_halo: int = 0

@@ -3,6 +3,8 @@
 docs/adaptive.md follows a slice through it.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from pydantic import Field
 
@@ -40,19 +42,17 @@ def measure(sample: Sample, settings: AdaptiveSettings) -> Arrays:
     return NoiseModel.learn(sample).to_arrays()
 
 
-def apply(model: Model[AdaptiveSettings], slab: Slab) -> Floats:
+def apply(model: Model[AdaptiveSettings], slab: Slab) -> Iterator[Floats]:
     settings, halvings = model.settings, NoiseModel.from_arrays(model.arrays).halvings
     depth = window_depth(slab.step_mm, slab.run) if settings.neighbours else 1
     pixel_mm = max(slab.pixel_mm or [USUAL_PIXEL_MM]) * 2**halvings
     noise_scale = max(settings.strength / GRAINLESS, 1)
-    result = slab.hu[slab.inner].copy()
     estimates = estimate_slices(model.arrays, slab, depth, noise_scale, settings.refine)
-    for image, layers in zip(result, estimates, strict=True):
+    for image, layers in zip(slab.hu[slab.inner], estimates, strict=True):
         removed = _noise_layer(layers, settings, pixel_mm / noise_scale, depth)
         for level in reversed(range(halvings)):
             removed = double(removed, image[:: 2**level, :: 2**level].shape)
-        image -= removed
-    return result
+        yield (image - removed).astype(np.float32, copy=False)
 
 
 def _noise_layer(layers: Layers, settings: AdaptiveSettings, pixel_mm: float, depth: int) -> Floats:

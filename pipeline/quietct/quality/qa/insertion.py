@@ -125,8 +125,8 @@ class _Stretch:
         return np.array(own), padding
 
     def denoised(self, method: str, settings: Settings) -> Floats:
-        ((_, _, after, _),) = apply_model(self, learn_model(self, method, settings), self.slices)
-        return after
+        done = apply_model(self, learn_model(self, method, settings), self.slices)
+        return np.concatenate([after for _, _, after, _ in done])
 
 
 def _choose_sites(
