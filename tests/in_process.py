@@ -37,10 +37,8 @@ class InProcess:
         await asyncio.sleep(0)
         self.steps.append((step.__name__, Job.unpack(packed).scan.series.number))
         self.before(*self.steps[-1])
-        outcome = run_step(step, packed, version("quietct"), 600, *arguments)
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
+        for news in run_step(step, packed, version("quietct"), 600, *arguments):
+            yield news
 
 
 def without_ray(monkeypatch, folder):

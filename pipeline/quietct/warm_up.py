@@ -11,6 +11,7 @@ from quietct.array_volume import ArrayVolume
 from quietct.denoising import apply_model, learn_model
 from quietct.jit import cache_folder
 from quietct.methods import find_method
+from quietct.quality.slices import measure_slices
 
 
 def is_compiled(method: str) -> bool:
@@ -23,14 +24,15 @@ def is_compiled(method: str) -> bool:
 
 
 def warm_up(method: str) -> None:
-    """Compile what the method needs, or wait for the process that is doing so."""
+    """Load the method's kernels. Of several processes that find none, one compiles them."""
     marker = _marker(method)
-    if marker is None or is_compiled(method):
-        return
-    with FileLock(marker.with_suffix(".lock")):
-        if not is_compiled(method):
-            _denoise_a_scrap(method)
-            marker.touch()
+    if marker and not is_compiled(method):
+        with FileLock(marker.with_suffix(".lock")):
+            if not is_compiled(method):
+                _denoise_a_scrap(method)
+                marker.touch()
+                return
+    _denoise_a_scrap(method)
 
 
 def _marker(method: str) -> Path | None:
@@ -43,4 +45,5 @@ def _denoise_a_scrap(method: str) -> None:
     hu = np.random.default_rng(0).normal(40, 20, (3, 64, 64))
     volume = ArrayVolume.of(hu, padding=np.eye(64, dtype=bool))
     model = learn_model(volume, method, find_method(method).settings())
-    list(apply_model(volume, model, range(len(hu))))
+    for _, before, after, padding in apply_model(volume, model, range(len(hu))):
+        measure_slices(before, after, padding)

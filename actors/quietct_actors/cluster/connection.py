@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 from unittest.mock import patch
 
 from quietct.errors import QuietctError
+from quietct.methods import DEFAULT
 from quietct_actors.cluster.guard import guard_ray
+from quietct_actors.cluster.template import Template, start_template
 
 if TYPE_CHECKING:
     from quietct_actors.cluster.workers import Workers
@@ -21,24 +23,35 @@ class Cluster:
     address: str | None = None
     workers: int | None = None
     task_timeout_s: float = 600.0
+    template: Template | None = None
+
+    @contextmanager
+    def warming(self, method: str) -> Iterator["Cluster"]:
+        """This cluster, with a private Ray's workers loading `method` ahead of `connect`."""
+        if self.address or self.template:
+            yield self
+        else:
+            with start_template(method) as template:
+                yield replace(self, template=template)
 
 
 @contextmanager
 def connect(cluster: Cluster) -> Iterator["Workers"]:
     """Use this on the main thread: Ray's processes die with the thread that started them."""
     guard_ray(private=not cluster.address)
-    from quietct_actors.cluster.private_ray import private_ray
-    from quietct_actors.cluster.workers import Workers
-
     with ExitStack() as stack:
+        template = stack.enter_context(cluster.warming(DEFAULT)).template
+        from quietct_actors.cluster.private_ray import private_ray
+        from quietct_actors.cluster.workers import Workers
+
         # Ray would print a dying node's log to stdout, and take over the handling of SIGTERM.
         for unwanted in ("worker.print_to_stdstream", "utils.set_sigterm_handler"):
             stack.enter_context(patch(f"ray._private.{unwanted}", lambda *_, **__: None))
         alive = None
         if cluster.address:
             stack.enter_context(_joined_ray(cluster.address))
-        else:
-            alive = stack.enter_context(private_ray(cluster.workers))
+        elif template:
+            alive = stack.enter_context(private_ray(cluster.workers, template))
         yield Workers(cluster.workers, cluster.task_timeout_s, alive)
 
 

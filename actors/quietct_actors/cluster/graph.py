@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from upath import UPath
 
@@ -28,8 +28,8 @@ T = TypeVar("T")
 class Attempt:
     """A fault ends the attempt, and the next one takes up what this one stored.
 
-    `lanes` gives the workers that this scan can count on, and `on_task` hears of each task's
-    outcome and of how many slices it denoised.
+    `lanes` gives the workers that this scan can count on, `on_task` hears of each task's outcome,
+    and `on_slices` of slices as they are stored.
     """
 
     workers: "Workers"
@@ -38,7 +38,8 @@ class Attempt:
     shape: tuple[int, int, int]
     priority: Priority
     lanes: Callable[[], int]
-    on_task: Callable[[Outcome[Any], int], None]
+    on_task: Callable[[Outcome[Any]], None]
+    on_slices: Callable[[int], None]
     _fault: ScanError | OutageError | None = field(default=None, init=False)
 
     async def run(self) -> tuple[str, Assessment]:
@@ -48,11 +49,7 @@ class Attempt:
         if begun.model and begun.shards:
             model = self.workers.model(str(self.out / f"{name}{SUFFIX}" / MODEL_FILE), begun.model)
             await _all(
-                self._task(
-                    steps.denoise_slab,
-                    *(name, begun.plan, shards, model),
-                    slices=len(pyramid.slices(shards)),
-                )
+                self._task(steps.denoise_slab, name, begun.plan, shards, model)
                 for shards in cut_slabs(pyramid, begun.shards, self.lanes())
             )
         assessment = await self._task(steps.commit, begun)
@@ -67,17 +64,22 @@ class Attempt:
         await _all(self._task(steps.export_dicom, name, pyramid.slices(s)) for s in slabs)
         await self._task(steps.finish_dicom, name)
 
-    async def _task(self, step: Callable[..., T], *arguments: object, slices: int = 0) -> T:
+    async def _task(self, step: Callable[..., T], *arguments: object) -> T:
         async with self.workers.slots.hold(self.priority):
             if self._fault:
                 raise self._fault
             pixels = self.shape[1] * self.shape[2]
             try:
-                outcome = await self.workers.run(step, self.packed, pixels, *arguments)
+                async for news in self.workers.run(step, self.packed, pixels, *arguments):
+                    if isinstance(news, int):
+                        self.on_slices(news)
+                if isinstance(news, Exception):
+                    raise news
             except (ScanError, OutageError) as fault:
                 self._fault = fault
                 raise
-        self.on_task(outcome, slices)
+        outcome = cast("Outcome[T]", news)
+        self.on_task(outcome)
         return outcome.value
 
 
@@ -92,8 +94,8 @@ def cut_slabs(pyramid: Pyramid, shards: Sequence[int], lanes: int) -> Iterator[r
         yield from (range(start, stop) for start, stop in pairwise(edges))
 
 
-async def _all(tasks: Iterable[Awaitable[None]]) -> None:
+async def _all(tasks: Iterable[Awaitable[object]]) -> None:
     """Raise only once every task has ended, so that none still writes in the next attempt."""
     for outcome in await asyncio.gather(*tasks, return_exceptions=True):
-        if outcome is not None:
+        if isinstance(outcome, BaseException):
             raise outcome

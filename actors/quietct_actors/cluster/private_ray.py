@@ -6,8 +6,7 @@ This reaches into Ray, which promises none of it. Ray's version is bounded for t
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
-from subprocess import Popen
+from subprocess import Popen, list2cmdline
 from typing import Any
 from unittest.mock import patch
 
@@ -19,7 +18,7 @@ from ray._private import ray_constants, services
 from ray._private.node import Node
 
 from quietct.errors import QuietctError
-from quietct_actors.cluster.guard import private_home
+from quietct_actors.cluster.template import Template
 
 log = logging.getLogger(__name__)
 # What a worker needs for slices up to 1024x1024.
@@ -34,11 +33,14 @@ _SYSTEM_CONFIG = {
     "enable_metrics_collection": False,
     "enable_pipe_based_agent_to_parent_health_check": True,
     "worker_niceness": 0,
-    "preload_python_modules": ["quietct_actors.cluster.worker_start"],
+    # Workers share the template's process group, and on a first run they wait while it compiles.
+    "process_group_cleanup_enabled": False,
+    "worker_register_timeout_seconds": 3600,
 }
 # Five Python processes serve Ray's dashboard, usage reports, autoscaler, logs and runtime
 # environments. We use none of them, and they take four fifths of its start-up time.
 _UNUSED_SERVICES = ("start_api_server", "start_monitor", "start_log_monitor")
+_WORKER_COMMAND = "--python_worker_command="
 _NO_AGENTS = (
     # The raylet insists on two agents. `cat` stands in, and ends when the raylet's pipe closes.
     *("--dashboard_agent_command=sh -c cat", "--runtime_env_agent_command=sh -c cat"),
@@ -58,13 +60,13 @@ def usable_resources(asked: int | None) -> tuple[int, int]:
 
 
 @contextmanager
-def private_ray(asked: int | None) -> Iterator[Callable[[], bool]]:
+def private_ray(asked: int | None, template: Template) -> Iterator[Callable[[], bool]]:
     """Yields a function that tells whether Ray is still alive."""
     if ray_constants.ENABLE_RAY_CLUSTER:
         raise QuietctError("Ray was imported before quietct could confine it to this machine")
     workers, memory = usable_resources(asked)
-    with private_home() as home, ExitStack() as stack:
-        processes = _Processes(home, services.start_ray_process)
+    with ExitStack() as stack:
+        processes = _Processes(template, services.start_ray_process)
         stack.callback(processes.stop)
         with ExitStack() as patches:
             patches.enter_context(patch.object(services, "start_ray_process", processes.start))
@@ -80,29 +82,29 @@ def private_ray(asked: int | None) -> Iterator[Callable[[], bool]]:
                 object_store_memory=_OBJECT_STORE_BYTES,
                 _memory=memory,
                 _node_ip_address="127.0.0.1",
-                _temp_dir=str(home / "r"),
+                _temp_dir=str(template.home / "r"),
                 _system_config=dict(_SYSTEM_CONFIG),
             )
         yield processes.alive
 
 
 class _Processes:
-    def __init__(self, home: Path, start_process: Callable[..., Any]) -> None:
-        self._start_process = start_process
-        # The driver keeps its own HOME, since other threads may be reading credentials.
-        self._homes = {"HOME": str(home), "QUIETCT_REAL_HOME": str(Path.home())}
+    def __init__(self, template: Template, start_process: Callable[..., Any]) -> None:
+        self._template, self._start_process = template, start_process
         self._started: list[Popen[bytes]] = []
 
     def start(self, command: list[str], kind: str, **options: Any) -> Any:
         if kind == ray_constants.PROCESS_TYPE_RAYLET:
-            command = [*command, *_NO_AGENTS]
-        options["env_updates"] = (options.get("env_updates") or {}) | self._homes
+            command = [*map(self._from_template, command), *_NO_AGENTS]
+        # The driver keeps its own HOME, since other threads may be reading credentials.
+        home = {"HOME": str(self._template.home)}
+        options["env_updates"] = (options.get("env_updates") or {}) | home
         info = self._start_process(command, kind, **options)
         self._started.append(info.process)
         return info
 
     def alive(self) -> bool:
-        return all(process.poll() is None for process in self._started)
+        return all(process.poll() is None for process in (*self._started, self._template.process))
 
     def stop(self) -> None:
         """Everything is on disk or safe to repeat, so nothing needs Ray's slow, gentle way."""
@@ -113,11 +115,18 @@ class _Processes:
                 with patch.object(Node, "kill_all_processes"):
                     ray.shutdown()
         finally:
+            self._template.kill()
             for member in (*family, *self._family()):
                 with suppress(psutil.NoSuchProcess):
                     member.kill()
             for process in self._started:
                 process.wait()
+
+    def _from_template(self, option: str) -> str:
+        if not option.startswith(_WORKER_COMMAND):
+            return option
+        arguments = option.partition("default_worker.py")[2].lstrip('"')
+        return _WORKER_COMMAND + list2cmdline(self._template.worker_command) + arguments
 
     def _family(self) -> list[psutil.Process]:
         family = []

@@ -1,6 +1,9 @@
 """The tasks that a scan goes through, in order. Each runs on a worker and is safe to repeat."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -56,20 +59,20 @@ def begin(job: Job, watch: Stopwatch, spread: Spread) -> Begun:
 
 def denoise_slab(
     job: Job, watch: Stopwatch, name: str, plan: Plan, shards: range, model_file: bytes
-) -> None:
-    draft = Draft(job.out / f"{name}{SUFFIX}", job.scan, plan)
-    slices = draft.pyramid.slices(shards)
-    with watch("denoise"):
-        runs = apply_model(TimedVolume(job.scan, watch), model_from_bytes(model_file), slices)
-        _, *parts = zip(*runs, strict=True)
-        before, after, padding = (np.concatenate(p) if len(p) > 1 else p[0] for p in parts)
-    seconds = {stage: spent / len(shards) for stage, spent in watch.seconds.items()}
-    model = checksum(model_file)
-    with watch("write"):
-        for shard in shards:
-            own = draft.pyramid.slices(range(shard, shard + 1))
-            part = slice(own.start - slices.start, own.stop - slices.start)
-            draft.write_shard(shard, before[part], after[part], padding[part], model, seconds)
+) -> Iterator[int]:
+    """Store each shard as soon as it is denoised, and yield its number of slices."""
+    draft, model = Draft(job.out / f"{name}{SUFFIX}", job.scan, plan), checksum(model_file)
+    volume = TimedVolume(job.scan, watch)
+    done = apply_model(volume, model_from_bytes(model_file), draft.pyramid.slices(shards))
+    for shard in shards:
+        count, earlier = len(draft.pyramid.slices(range(shard, shard + 1))), Counter(watch.seconds)
+        with watch("denoise"):
+            _, *parts = zip(*islice(done, count), strict=True)
+        with watch("write"):
+            before, after, padding = map(np.concatenate, parts)
+            seconds = dict(Counter(watch.seconds) - earlier)
+            draft.write_shard(shard, before, after, padding, model, seconds)
+        yield count
 
 
 def commit(job: Job, watch: Stopwatch, begun: Begun) -> Assessment:

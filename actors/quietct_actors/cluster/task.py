@@ -4,7 +4,7 @@ import errno
 import faulthandler
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -37,9 +37,13 @@ class Outcome(Generic[T]):
     patches: int
 
 
+News = int | Outcome[Any] | ScanError | OutageError
+
+
 def load(method: str) -> None:
-    """Load all that the steps need, as a task of its own."""
+    """Load all that the steps need."""
     import_module("quietct_actors.cluster.steps")
+    import_module("quietct.quality.report")
     _prepare(method)
 
 
@@ -55,12 +59,16 @@ def _prepare(method: str) -> str:
 
 
 def run_step(
-    step: Callable[..., T], packed: bytes, driver_version: str, limit_s: float, *arguments: Any
-) -> Outcome[T] | ScanError | OutageError:
-    """Faults are returned, because Ray would wrap them in its own."""
+    step: Callable[..., Any], packed: bytes, driver_version: str, limit_s: float, *arguments: Any
+) -> Iterator[News]:
+    """Yield the counts of slices that a step yields, and then its outcome or its fault.
+
+    Faults are not raised, because Ray would wrap them in its own.
+    """
     job, watch = Job.unpack(packed), Stopwatch()
     if (own := _prepare(job.recipe.method)) != driver_version:
-        return OutageError(f"{socket.gethostname()} has quietct {own}, not {driver_version}")
+        yield OutageError(f"{socket.gethostname()} has quietct {own}, not {driver_version}")
+        return
     # This watchdog is a C thread, so it also ends a kernel that never returns.
     faulthandler.dump_traceback_later(limit_s, exit=True, file=2)
     try:
@@ -68,15 +76,18 @@ def run_step(
             raise FileNotFoundError(errno.ENOENT, "not mounted")
         patches = patches_coded()
         value = step(job, watch, *arguments)
-        return Outcome(value, dict(watch.seconds), patches_coded() - patches)
+        if isinstance(value, Generator):
+            value = yield from value
+        yield Outcome(value, dict(watch.seconds), patches_coded() - patches)
     except SourceChanged as error:
-        return _find_outage(job) or ScanError("source changed", str(error))
+        yield _find_outage(job) or ScanError("source changed", str(error))
     except InputError as error:
-        return _find_outage(job) or ScanError("bad input", str(error))
+        yield _find_outage(job) or ScanError("bad input", str(error))
     except storage_faults() as error:
         if getattr(error, "errno", None) in _NO_ROOM:
-            return OutageError(f"the disk that holds {job.out} is full")
-        return _find_outage(job) or ScanError("storage", str(error))
+            yield OutageError(f"the disk that holds {job.out} is full")
+        else:
+            yield _find_outage(job) or ScanError("storage", str(error))
     finally:
         faulthandler.cancel_dump_traceback_later()
 

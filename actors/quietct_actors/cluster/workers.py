@@ -5,7 +5,7 @@ import logging
 import time
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import version
@@ -16,14 +16,15 @@ from ray.exceptions import RayError, RayTaskError
 from threadpoolctl import threadpool_limits
 from upath import UPath
 
+from quietct.jit import cache_folder
 from quietct.storage import storage_faults
 from quietct.warm_up import is_compiled
 from quietct_actors.cluster.dictionaries import Dictionaries
-from quietct_actors.cluster.faults import ClusterLostError, OutageError, ScanError
+from quietct_actors.cluster.faults import ClusterLostError, ScanError
 from quietct_actors.cluster.nodes import check_nodes, working_nodes
 from quietct_actors.cluster.private_ray import WORKER_BYTES
 from quietct_actors.cluster.slots import Slots
-from quietct_actors.cluster.task import Outcome, load, run_step
+from quietct_actors.cluster.task import News, run_step
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -50,15 +51,13 @@ class Workers:
         self._actors: list[Any] = [actor.remote() for _ in range(count)]
 
     def get_ready(self, method: str, inputs: Sequence[UPath], out: UPath) -> None:
-        """Check a joined cluster's nodes, or have our own workers load `method` side by side."""
-        if self._alive:
-            if not is_compiled(method):
-                log.info("Compiling %s for this machine, which is done once", method)
-            task = _as_task(load)
-            for _ in range(self.cores - 1):
-                task.remote(method)
-        else:
+        """Check a joined cluster's nodes, and explain the wait for a first task."""
+        if not self._alive:
             check_nodes(inputs, out)
+        if cache_folder() is None:
+            log.info("Compiling %s. To do that only once, set NUMBA_CACHE_DIR", method)
+        elif not is_compiled(method):
+            log.info("Compiling %s for this machine, which is done once", method)
 
     async def watch(self) -> None:
         """Follow the nodes as they join and leave, and raise if a private Ray dies."""
@@ -76,8 +75,8 @@ class Workers:
         return actor.model.remote(file, checksum)
 
     async def run(
-        self, step: Callable[..., T], packed: bytes, slice_pixels: int, *arguments: object
-    ) -> Outcome[T]:
+        self, step: Callable[..., object], packed: bytes, slice_pixels: int, *arguments: object
+    ) -> AsyncIterator[News]:
         """Run a step of a packed job on a worker. The caller holds one of `slots`."""
         size = min(WORKER_BYTES * -(-slice_pixels // 1024**2), self._largest_node_bytes)
         while True:
@@ -87,16 +86,14 @@ class Workers:
             )
             try:
                 async with asyncio.timeout(self._timeout_s + _QUEUE_GRACE_S):
-                    outcome: Outcome[T] | ScanError | OutageError = await task
+                    async for news in task:
+                        yield await news
+                return
             except TimeoutError:
                 # Its own watchdog has not ended it, so it is queued still or its worker is frozen.
                 ray.cancel(task, force=True)
-                continue
             except RayError as error:
                 raise self._explain(error, time.monotonic() - start) from None
-            if isinstance(outcome, Exception):
-                raise outcome
-            return outcome
 
     def _explain(self, error: RayError, seconds: float) -> ScanError:
         if isinstance(error, RayTaskError):

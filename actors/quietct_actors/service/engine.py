@@ -135,7 +135,8 @@ class Engine:
             ticket.shape,
             priority=(not ticket.fresh, next(self._order)),
             lanes=lambda: max(workers.cores // (1 if ticket.fresh else len(self.backlog)), 1),
-            on_task=partial(self._count_task, ticket, seconds),
+            on_task=partial(self._count_task, seconds),
+            on_slices=partial(self._count_slices, ticket),
         )
         try:
             name, assessment = await attempt.run()
@@ -165,19 +166,18 @@ class Engine:
         finally:
             self._in_flight[ticket.fresh] -= 1
 
-    def _count_task(
-        self, ticket: Ticket, seconds: dict[str, float], outcome: Outcome[Any], slices: int
-    ) -> None:
+    def _count_task(self, seconds: dict[str, float], outcome: Outcome[Any]) -> None:
         for stage, spent in outcome.seconds.items():
             seconds[stage] += spent
             self.metrics.seconds.labels(stage).inc(max(spent, 0))
         self.metrics.patches.inc(outcome.patches)
-        if slices:
-            self.metrics.slices.inc(slices)
-            self._slices_done += slices
-            self.backlog.advance(ticket, slices)
-            ticket.setbacks = 0
-            self._resume()
+
+    def _count_slices(self, ticket: Ticket, slices: int) -> None:
+        self.metrics.slices.inc(slices)
+        self._slices_done += slices
+        self.backlog.advance(ticket, slices)
+        ticket.setbacks = 0
+        self._resume()
 
     def _handle_fault(self, ticket: Ticket, fault: ScanError) -> None:
         if fault.may_pass and ticket.setbacks < len(RETRY_DELAYS_S):

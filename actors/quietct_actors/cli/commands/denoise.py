@@ -89,9 +89,10 @@ def denoise(
     Run the same command again to finish a run that was stopped.
     """
     from quietct_actors.cli.lifetime import running_ray
+    from quietct_actors.cluster.connection import Cluster
 
-    with running_ray():
-        from quietct_actors.cluster.connection import Cluster
+    cluster = Cluster(address or _address_of_job(), workers, task_timeout)
+    with running_ray(), cluster.warming(method or DEFAULT) as cluster:
         from quietct_actors.cluster.recipe import Output, Recipe
         from quietct_actors.service.batch import denoise_archive
 
@@ -110,7 +111,7 @@ def denoise(
             out,
             recipe,
             selection=selection,
-            cluster=Cluster(address or _address_of_job(), workers, task_timeout),
+            cluster=cluster,
             state=state,
             retry_failed=retry_failed,
             metrics_port=metrics_port,

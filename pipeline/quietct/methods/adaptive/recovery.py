@@ -18,7 +18,7 @@ COARSEST_CYCLES_PER_MM = 0.07
 # In cycles a pixel. Past this, coarse pixels would keep too much of their noise.
 COARSEST_LIMIT = 0.07
 # A speck curves by this many standard deviations of the noise in every direction.
-SPECK = 2.5
+SPECK = 3.0
 # The share of the noise that is left in. It hides the smoothness, and keeps the grain familiar.
 GRAIN = 0.2
 

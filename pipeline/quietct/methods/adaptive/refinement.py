@@ -26,7 +26,7 @@ WHITENING_FLOOR = 0.1
 # A Wiener filter shrinks the many weak coefficients that make an edge sharp. Between these ratios
 # of a pilot's energy to its noise's, the pilot is the better estimate of them, and is leaned on.
 # Below, it may be noise; above, the coefficients are strong enough by themselves.
-CLEAR, OVERWHELMING = 12.0, 6000.0
+CLEAR, OVERWHELMING = 6.0, 6000.0
 # A leaned-on coefficient moves from the pilot as if its noise had this many times the variance.
 RELUCTANCE = 10.0
 # Large, so that each class has several patches to share the loading of its basis.

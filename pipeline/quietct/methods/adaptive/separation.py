@@ -34,7 +34,7 @@ ROUGH = 1.6
 SMOOTHEST = 3  # the highest sum of a cosine's two indices
 # A patch that needs this many atoms, as at metal, is all structure, and is kept as it is.
 MAX_ATOMS = 16
-WHITENING_FLOOR = 0.3
+WHITENING_FLOOR = 0.5
 BATCH = 2048
 
 
@@ -111,4 +111,4 @@ def _paint_all(
             store(patches, (n, 0), load(coded, (row, 0), VALUES) + means[n])
         row += counts[n] > 0
         # Each atom lets some noise through.
-        paint(canvas, origins[n, 0], origins[n, 1], patches, n, 1 / (1 + counts[n]))
+        paint(canvas, origins[n, 0], origins[n, 1], patches, n, 1 / (1 + max(counts[n], 1)))

@@ -1,17 +1,15 @@
 """How much of a lesion a method keeps, measured by adding lesions to a patient's own scan."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 
-from quietct.denoising import apply_model, learn_model
 from quietct.dtypes import Floats, Mask
 from quietct.errors import InputError
-from quietct.methods.method import Settings
 from quietct.quality.lesions import (
     Lesion,
     Site,
@@ -22,6 +20,7 @@ from quietct.quality.lesions import (
 )
 from quietct.quality.page import render_page
 from quietct.quality.pictures import WINDOWS_HU, data_url, windowed
+from quietct.quality.qa.runs import Variants, denoise_slices, learn_variants
 from quietct.slab import read_sample
 from quietct.volume import Layout, Volume
 
@@ -73,7 +72,7 @@ class InsertionStudy:
 def study_insertion(
     volume: Volume,
     method: str,
-    variants: Mapping[str, Settings],
+    variants: Variants,
     kinds: Sequence[Kind],
     tissue: str,
 ) -> InsertionStudy:
@@ -87,11 +86,11 @@ def study_insertion(
     lesions = [Lesion(site, *kind) for site, kind in zip(cycle(sites), order, strict=False)]
     kept: dict[Kind, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     pictures: dict[Kind, list[Floats]] = {}
-    without = {name: plain.denoised(method, settings) for name, settings in variants.items()}
+    without = plain.denoised(method, variants)
     for start in range(0, len(lesions), len(sites)):
         batch = lesions[start : start + len(sites)]
         changed = _Stretch(volume, plain.slices, insert_lesions(plain.hu, spacing_mm, batch))
-        results = {name: changed.denoised(method, settings) for name, settings in variants.items()}
+        results = changed.denoised(method, variants)
         changes = {name: result - without[name] for name, result in results.items()}
         for kind, lesion in zip(order[start:], batch, strict=False):
             for name, change in changes.items():
@@ -124,9 +123,11 @@ class _Stretch:
         own = [self.hu[self.slices.index(z)] if z in self.slices else image for z, image in images]
         return np.array(own), padding
 
-    def denoised(self, method: str, settings: Settings) -> Floats:
-        done = apply_model(self, learn_model(self, method, settings), self.slices)
-        return np.concatenate([after for _, _, after, _ in done])
+    def denoised(self, method: str, variants: Variants) -> dict[str, Floats]:
+        return {
+            name: np.array(list(denoise_slices(self, model, self.slices)))
+            for name, model in learn_variants(self, method, variants).items()
+        }
 
 
 def _choose_sites(

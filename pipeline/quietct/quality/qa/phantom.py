@@ -1,20 +1,20 @@
 """TG-233's measures of a phantom scan, before and after denoising."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
-from quietct.denoising import apply_model, learn_model
-from quietct.dtypes import Floats
+from quietct.dtypes import Doubles, Floats
 from quietct.errors import InputError
-from quietct.methods.method import Settings
 from quietct.quality.lesions import Site, cut_squares
 from quietct.quality.observers import detectability
 from quietct.quality.page import render_page
 from quietct.quality.pictures import data_url, windowed
 from quietct.quality.plots import Plot, spectrum_plot
+from quietct.quality.qa.runs import Variants, denoise_slices, learn_variants, read_slices
 from quietct.quality.qa.survey import Insert, Section, Survey, survey_phantom
 from quietct.quality.spectrum import PixelMm, Spectrum, noise_power_spectrum
 from quietct.quality.transfer import Transfer, distances_mm, task_transfer
@@ -25,7 +25,6 @@ from quietct.volume import Volume
 TASK_DIAMETER_MM = 5.0
 # TG-233 trusts a TTF from this contrast-to-noise ratio of the averaged slices.
 LEAST_CNR = 15.0
-MOST_VOXELS = 2**28
 MOST_SQUARES = 2000
 
 
@@ -54,7 +53,10 @@ class Reading:
 
 @dataclass(frozen=True)
 class PhantomStudy:
-    """`readings` starts with the scan, and each one's inserts are in the survey's order."""
+    """`readings` starts with the scan, and each one's inserts are in the survey's order.
+
+    `image` is the slice `shown`, and is blank if that carries burned-in text.
+    """
 
     survey: Survey
     readings: dict[str, Reading]
@@ -102,25 +104,25 @@ class PhantomStudy:
         return Plot.of("Spatial frequency (1/mm)", "TTF (ratio)", curves)
 
 
-def study_phantom(volume: Volume, method: str, variants: Mapping[str, Settings]) -> PhantomStudy:
+def study_phantom(
+    volume: Volume, method: str, variants: Variants, burned_in: Collection[int] = ()
+) -> PhantomStudy:
     """Measure a phantom scan as it is, and denoised with each of the named settings."""
-    shape, pixel_mm = volume.layout.shape, volume.layout.pixel_mm or (1.0, 1.0)
+    pixel_mm = volume.layout.pixel_mm or (1.0, 1.0)
     _check_is_phantom(volume, pixel_mm)
-    if np.prod(shape) > MOST_VOXELS:
-        raise InputError(f"the scan is {shape}, over {MOST_VOXELS:,} voxels: give fewer slices")
-    slices = range(shape[0])
-    hu, padding = volume.read(slices)
-    survey = survey_phantom(hu, padding, pixel_mm)
+    survey = survey_phantom(volume, pixel_mm)
     if not survey.squares:
         raise InputError(f"the phantom has no uniform square of {survey.side} pixels to measure")
-    readings = {"Before": _read(hu, survey, pixel_mm)}
-    for name, settings in variants.items():
-        runs = apply_model(volume, learn_model(volume, method, settings), slices)
-        result = np.concatenate([after for _, _, after, _ in runs])
+    readings = {"Before": _read(read_slices(volume), survey, pixel_mm)}
+    for name, model in learn_variants(volume, method, variants).items():
+        result = denoise_slices(volume, model, range(volume.layout.shape[0]))
         readings[name] = _read(result, survey, pixel_mm)
     busy = [z for insert in survey.inserts for z in insert.slices]
     shown = int(np.bincount(busy or [site.slice for site in survey.squares]).argmax())
-    return PhantomStudy(survey, readings, pixel_mm, shown, hu[shown].copy())
+    (image,), _ = volume.read(range(shown, shown + 1))
+    if shown in burned_in:
+        image = np.full_like(image, -1000)
+    return PhantomStudy(survey, readings, pixel_mm, shown, image)
 
 
 def _check_is_phantom(volume: Volume, pixel_mm: PixelMm) -> None:
@@ -133,9 +135,18 @@ def _check_is_phantom(volume: Volume, pixel_mm: PixelMm) -> None:
         )
 
 
-def _read(hu: Floats, survey: Survey, pixel_mm: PixelMm) -> Reading:
-    sites: list[Site] = survey.squares[:: len(survey.squares) // MOST_SQUARES + 1]
-    squares = cut_squares(hu, sites, survey.side)
+def _read(images: Iterable[Floats], survey: Survey, pixel_mm: PixelMm) -> Reading:
+    sites = defaultdict[int, list[Site]](list)
+    for site in survey.squares[:: len(survey.squares) // MOST_SQUARES + 1]:
+        sites[site.slice].append(site._replace(slice=0))
+    found: list[Floats] = []
+    means: dict[Insert, Doubles] = {}
+    for z, image in enumerate(images):
+        found.extend(cut_squares(image[None], sites[z], survey.side))
+        for insert in survey.inserts:
+            if z in insert.slices:
+                means[insert] = means.get(insert, 0) + image / np.float64(len(insert.slices))
+    squares = np.array(found)
     spectrum = noise_power_spectrum(squares, pixel_mm)
     return Reading(
         mean_hu=float(squares.mean(dtype=float)),
@@ -143,13 +154,12 @@ def _read(hu: Floats, survey: Survey, pixel_mm: PixelMm) -> Reading:
         peak_frequency_per_mm=spectrum.peak_per_mm,
         mean_frequency_per_mm=spectrum.mean_per_mm,
         spectrum=spectrum,
-        inserts=[_read_insert(hu, insert, spectrum, pixel_mm) for insert in survey.inserts],
+        inserts=[_read_insert(means[each], each, spectrum, pixel_mm) for each in survey.inserts],
     )
 
 
-def _read_insert(hu: Floats, insert: Insert, spectrum: Spectrum, pixel: PixelMm) -> InsertReading:
+def _read_insert(image: Doubles, insert: Insert, spectrum: Spectrum, pixel: PixelMm) -> InsertReading:
     row, column, diameter_mm, _ = insert.disc
-    image = hu[list(insert.slices)].mean(axis=0, dtype=float)
     core = distances_mm(image.shape, (row, column), pixel) < 0.3 * diameter_mm
     transfer = task_transfer(image, (row, column), diameter_mm, pixel)
     contrast_hu = transfer.contrast_hu

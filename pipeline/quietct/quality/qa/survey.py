@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import ndimage, stats
-from skimage.measure import label, regionprops
+from joblib import cpu_count
+from scipy import ndimage
 
 from quietct.dtypes import Floats, Mask
 from quietct.quality.lesions import Site
+from quietct.quality.qa.runs import divide
 from quietct.quality.spectrum import PixelMm
 from quietct.quality.transfer import distances_mm
+from quietct.sources.parallel import in_threads
+from quietct.volume import Volume
 
 SMOOTHING_MM = 1.0
 SQUARE_MM = 20.0
@@ -21,8 +25,11 @@ INSERT_MM = (4.0, 60.0)
 SLICES_AVERAGED = 3
 # Cupping moves a uniform phantom's CT number by about this much.
 SHADING_HU = 5.0
+# The interquartile range of the difference of two normal values, in their standard deviations.
+QUARTILES_APART = 1.349 * 2**0.5
 # A patient has more fat or bone than this, or less of any one tissue than that.
 MOST_FAT_OR_BONE, LEAST_UNIFORM = 0.07, 0.35
+DIAGONALS_TOO = np.ones((3, 3))
 
 
 class Disc(NamedTuple):
@@ -45,9 +52,7 @@ class Section:
         self.pixel_mm = pixel_mm
         blur = np.maximum(np.divide(SMOOTHING_MM, pixel_mm), 1)
         smooth = ndimage.gaussian_filter(np.where(padding, -1000, hu), blur)
-        parts = label(smooth > -500)
-        largest = np.bincount(parts.ravel(), minlength=2)[1:].argmax() + 1
-        self.body: Mask = ndimage.binary_fill_holes(parts == largest)
+        self.body = _largest_solid(smooth > -500)
         self.values = values = smooth[self.body] if self.body.any() else np.array([-1000.0])
         counts, edges = np.histogram(values, np.arange(-200, 301, 10))
         near_mode = values[np.abs(values - edges[counts.argmax()] - 5) < 30]
@@ -56,7 +61,7 @@ class Section:
         # Pixels a few blur widths apart differ by the noise alone, nearly everywhere.
         lag = round(4 * blur[1])
         steps = (smooth[:, lag:] - smooth[:, :-lag])[self.body[:, lag:] & self.body[:, :-lag]]
-        noise_hu = stats.iqr(steps, scale="normal") / np.sqrt(2) if steps.size else 0.0
+        noise_hu = np.ptp(np.quantile(steps, [0.25, 0.75])) / QUARTILES_APART if steps.size else 0.0
         self.tolerance_hu = SHADING_HU + 4 * noise_hu
         self.uniform: Mask = self.body & (np.abs(self.excess) < self.tolerance_hu)
 
@@ -79,16 +84,26 @@ class Section:
     def discs(self) -> Iterator[Disc]:
         for sign in (1, -1):
             height = sign * self.excess
-            for blob in regionprops(label(self.body & (height > self.tolerance_hu)), height):
-                inside = blob.image_intensity
+            blobs, _ = ndimage.label(self.body & (height > self.tolerance_hu), DIAGONALS_TOO)
+            for number, box in enumerate(ndimage.find_objects(blobs), 1):
+                inside = height[box] * (blobs[box] == number)
                 contrast_hu = np.median(inside[inside > 0.8 * inside.max()])
                 y, x = np.nonzero(inside > contrast_hu / 2)
                 diameter_mm = 2 * np.sqrt(y.size * np.prod(self.pixel_mm) / np.pi)
                 away_mm = distances_mm(inside.shape, (y.mean(), x.mean()), self.pixel_mm)[y, x]
                 is_round = np.mean(away_mm < diameter_mm / 2) > 0.9
                 if is_round and y.size > 20 and INSERT_MM[0] < diameter_mm < INSERT_MM[1]:
-                    centre = y.mean() + blob.bbox[0], x.mean() + blob.bbox[1]
+                    centre = y.mean() + box[0].start, x.mean() + box[1].start
                     yield Disc(*centre, diameter_mm, sign * contrast_hu)
+
+
+def _largest_solid(mask: Mask) -> Mask:
+    """The largest connected part, with its holes filled: labelling is far quicker than flooding."""
+    parts, _ = ndimage.label(mask, DIAGONALS_TOO)
+    largest = np.bincount(parts.ravel(), minlength=2)[1:].argmax() + 1
+    around, _ = ndimage.label(np.pad(parts != largest, 1, constant_values=True))
+    solid: Mask = around[1:-1, 1:-1] != around[0, 0]
+    return solid
 
 
 @dataclass(frozen=True)
@@ -100,46 +115,69 @@ class Survey:
     inserts: list[Insert]
 
 
-def survey_phantom(hu: Floats, padding: Mask, pixel_mm: PixelMm) -> Survey:
+class _Sighting(NamedTuple):
+    """What one slice through the phantom shows."""
+
+    slice: int
+    background_hu: float
+    squares: list[Site]
+    discs: list[Disc]
+
+
+def survey_phantom(volume: Volume, pixel_mm: PixelMm) -> Survey:
     side = int(np.clip(SQUARE_MM / max(pixel_mm), 16, 128))
-    found: list[tuple[float, list[Site]]] = []
+    parts = divide(volume, range(volume.layout.shape[0]))
+    seen = in_threads(partial(_look, volume, pixel_mm, side), parts, cpu_count())
+    sightings = [sighting for part in seen for sighting in part]
     rods: list[dict[int, Disc]] = []
-    for z in range(len(hu)):
-        section = Section(hu[z], padding[z], pixel_mm)
-        if not section.is_phantom:
-            continue
-        found.append((section.background_hu, [Site(z, *at) for at in section.squares(side)]))
-        near = slice(max(z - SLICES_AVERAGED // 2, 0), z + SLICES_AVERAGED // 2 + 1)
-        for disc in Section(hu[near].mean(axis=0), padding[z], pixel_mm).discs():
+    for z, _, _, discs in sightings:
+        for disc in discs:
             if rod := next((rod for rod in rods if _continues(rod, z, disc, pixel_mm)), None):
                 rod[z] = disc
             else:
                 rods.append({z: disc})
     # A phantom's modules are of different materials: the most uniform slice names the one to use.
-    material_hu, _ = max(found, key=lambda each: len(each[1]), default=(0.0, []))
-    squares = [
-        at for level, sites in found if abs(level - material_hu) < SHADING_HU for at in sites
-    ]
-    inserts = [_insert(hu, rod, pixel_mm) for rod in rods]
-    return Survey(side, squares, sorted(inserts, key=lambda insert: insert.disc.contrast_hu))
+    _, material_hu = max(((len(s.squares), s.background_hu) for s in sightings), default=(0, 0))
+    alike = [each for each in sightings if abs(each.background_hu - material_hu) < SHADING_HU]
+    inserts = [_insert(volume, rod, pixel_mm) for rod in rods]
+    inserts.sort(key=lambda insert: insert.disc.contrast_hu)
+    return Survey(side, [site for each in alike for site in each.squares], inserts)
+
+
+def _look(volume: Volume, pixel_mm: PixelMm, side: int, slices: range) -> list[_Sighting]:
+    reach = SLICES_AVERAGED // 2
+    extent = range(volume.layout.shape[0])[max(slices.start - reach, 0) : slices.stop + reach]
+    hu, padding = volume.read(extent)
+    sightings = []
+    for z in slices:
+        own = extent.index(z)
+        section = Section(hu[own], padding[own], pixel_mm)
+        if section.is_phantom:
+            squares = [Site(z, *at) for at in section.squares(side)]
+            mean = hu[max(own - reach, 0) : own + reach + 1].mean(axis=0)
+            discs = list(Section(mean, padding[own], pixel_mm).discs())
+            sightings.append(_Sighting(z, section.background_hu, squares, discs))
+    return sightings
 
 
 def _continues(rod: dict[int, Disc], z: int, disc: Disc, pixel_mm: PixelMm) -> bool:
-    last = rod[max(rod)]
+    end, last = next(reversed(rod.items()))
     apart_mm = np.hypot(disc.row - last.row, disc.column - last.column) * max(pixel_mm)
-    return bool(z - max(rod) <= SLICES_AVERAGED and apart_mm < disc.diameter_mm / 4)
+    return bool(z - end <= SLICES_AVERAGED and apart_mm < disc.diameter_mm / 4)
 
 
-def _insert(hu: Floats, rod: dict[int, Disc], pixel_mm: PixelMm) -> Insert:
+def _insert(volume: Volume, rod: dict[int, Disc], pixel_mm: PixelMm) -> Insert:
     """Leave out the slices that the rod's ends only partly fill, and centre it exactly."""
     row, column, diameter_mm, contrast_hu = np.median(list(rod.values()), axis=0)
-    away = distances_mm(hu.shape, (row, column), pixel_mm) / (diameter_mm / 2)
-    core, around = away < 0.6, (away > 1.4) & (away < 1.8)
+    away = distances_mm(volume.layout.shape, (row, column), pixel_mm) / (diameter_mm / 2)
+    near = away < 1.8
+    core, around = away[near] < 0.6, away[near] > 1.4
+    hu = {z: volume.read(range(z, z + 1))[0][0][near] for z in rod}
     shares = {z: (hu[z][core].mean() - np.median(hu[z][around])) / contrast_hu for z in rod}
     full = np.quantile(list(shares.values()), 0.75)
     slices = [z for z, share in shares.items() if share >= full - 0.15 * abs(full)]
-    mean = hu[slices].mean(axis=0)
-    weights = ((mean - np.median(mean[around])) / contrast_hu).clip(0.2, 0.8) - 0.2
-    row, column = ndimage.center_of_mass(weights * (away < 1.4))
+    mean = np.mean([hu[z] for z in slices], axis=0)
+    weights = (((mean - np.median(mean[around])) / contrast_hu).clip(0.2, 0.8) - 0.2) * ~around
+    row, column = weights @ np.argwhere(near) / weights.sum()
     disc = Disc(float(row), float(column), float(diameter_mm), float(contrast_hu))
     return Insert(disc, tuple(slices))
