@@ -19,6 +19,8 @@ _SILENT = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",
     # Under `uv run`, Ray would upload the working folder.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # Ray would answer SIGTERM with a stack trace.
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
 }
 _PRIVATE = {
     # Despite its name, this is what binds every Ray process to loopback on Linux.

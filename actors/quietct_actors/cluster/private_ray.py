@@ -35,7 +35,9 @@ _SYSTEM_CONFIG = {
     "worker_niceness": 0,
     # Workers share the template's process group, and on a first run they wait while it compiles.
     "process_group_cleanup_enabled": False,
-    "worker_register_timeout_seconds": 3600,
+    "worker_register_timeout_seconds": 600,
+    # `ray.init` would wait for the first workers, deaf to signals.
+    "enable_worker_prestart": False,
 }
 # Five Python processes serve Ray's dashboard, usage reports, autoscaler, logs and runtime
 # environments. We use none of them, and they take four fifths of its start-up time.

@@ -93,6 +93,8 @@ def _serve(descriptor: str, method: str, real_home: str) -> None:
 
     arguments, environment = _fork_on_request(socket.socket(fileno=int(descriptor)))
     os.environ.update(environment)
+    # That option is for the launcher that Ray would put before a worker.
+    arguments.remove("--language=PYTHON")
     mode, worker = initialize_default_worker(arguments)  # type: ignore[no-untyped-call]
     os.environ["HOME"] = real_home
     if mode == ray.WORKER_MODE:
