@@ -73,7 +73,7 @@ def _noise_layer(layers: Layers, settings: AdaptiveSettings, pixel_mm: float, de
 
 
 METHOD = Method(
-    summary="Learned structure against learned CT noise, with neighbouring slices (the default)",
+    summary="Learned structure against learned CT noise, with neighbouring slices",
     version=1,
     settings=AdaptiveSettings,
     learn=learn,
