@@ -1,9 +1,14 @@
 import json
+import re
+from base64 import b64decode
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
+import pydicom
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 from playwright.sync_api import expect
 from scipy import special
 
@@ -81,6 +86,33 @@ def test_the_phantoms_page_sets_strengths_side_by_side(phantom, tmp_path, open_p
     expect(page.locator(".insert th").nth(2)).to_have_text("Strength 1")
 
 
+def test_settings_reach_the_method_and_the_page(phantom, tmp_path):
+    narrow, wide = (
+        json.loads(qa(phantom, "--json", "--set", f"window={side}", out=tmp_path).stdout)
+        for side in (3, 7)
+    )
+    assert wide["settings"] == {"Strength 1": {"strength": 1, "sigma": None, "window": 7}}
+    noise_hu = [run["scans"][0]["readings"]["Strength 1"]["noise_hu"] for run in (narrow, wide)]
+    assert noise_hu[1] < 0.8 * noise_hu[0]
+    assert "wiener window=7" in Path(wide["scans"][0]["page"]).read_text("utf-8")
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize("options", [[], ["--insert", "--diameter", 4, "--contrast", 100]])
+def test_slices_with_burned_in_text_are_measured_but_not_shown(phantom, tmp_path, options):
+    for path in phantom.iterdir():
+        image = pydicom.dcmread(path)
+        image.BurnedInAnnotation = "YES"
+        image.save_as(tmp_path / path.name)
+
+    def greys_shown(source):
+        (scan,) = json.loads(qa(source, "--json", *options, out=tmp_path / "pages").stdout)["scans"]
+        pictures = re.findall('png;base64,(.*?)"', Path(scan["page"]).read_text("utf-8"))
+        return {grey for p in pictures for grey in Image.open(BytesIO(b64decode(p))).tobytes()}
+
+    assert len(greys_shown(tmp_path)) <= 1 < len(greys_shown(phantom))
+
+
 def test_a_patient_is_no_phantom(patient, tmp_path):
     run = qa(patient, out=tmp_path)
     assert run.exit_code == 2
@@ -106,6 +138,9 @@ def test_added_lesions_are_all_kept_at_strength_0_and_faint_ones_least_at_1(
         ("--diameter 4", "need --insert"),
         ("--insert --contrast 0", "not 0"),
         ("--insert --diameter nan", "needs a diameter"),
+        ("--set width=3", "choose from strength, sigma, window"),
+        ("--set window", "not NAME=VALUE"),
+        ("--description absent", "no CT scan"),
         ("--strength -1", "strength is -1"),
         ("--insert --tissue bone --diameter 50", "no region of bone"),
     ],

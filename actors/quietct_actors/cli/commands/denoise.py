@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from quietct.methods import DEFAULT, NAMES
+from quietct_actors.cli.assignments import set_option
 from quietct_actors.cli.selection import selection_options
 
 if TYPE_CHECKING:
@@ -19,13 +20,7 @@ if TYPE_CHECKING:
 @click.option("-o", "--out", metavar="OUT", required=True, help="Folder or s3:// URL for results.")
 @click.option("--method", type=click.Choice(NAMES), help=f"[default: {DEFAULT}]")
 @click.option("--strength", type=float, help="0 returns the input; more removes more. [default: 1]")
-@click.option(
-    "--set",
-    "assignments",
-    metavar="NAME=VALUE",
-    multiple=True,
-    help="A setting of the method; `quietct methods` lists them. Repeatable.",
-)
+@set_option
 @click.option("--model", metavar="PATH", help="Use the dictionaries of a saved model or a result.")
 @click.option("--dicom", is_flag=True, help="Also write a derived DICOM series.")
 @click.option("--nifti", is_flag=True, help="Also write NIfTI.")
@@ -69,7 +64,7 @@ def denoise(
     out: str,
     method: str | None,
     strength: float | None,
-    assignments: tuple[str, ...],
+    settings: dict[str, str],
     model: str | None,
     dicom: bool,
     nifti: bool,
@@ -96,7 +91,7 @@ def denoise(
         from quietct_actors.cluster.recipe import Output, Recipe
         from quietct_actors.service.batch import denoise_archive
 
-        values = _split(assignments) | ({} if strength is None else {"strength": strength})
+        values = settings | ({} if strength is None else {"strength": strength})
         asked: dict[Output, bool] = {"dicom": dicom, "nifti": nifti, "report": not no_report}
         recipe = Recipe.parse(
             method,
@@ -117,16 +112,6 @@ def denoise(
             metrics_port=metrics_port,
         )
     sys.exit(1 if ended.failed else 0)
-
-
-def _split(assignments: tuple[str, ...]) -> dict[str, object]:
-    values: dict[str, object] = {}
-    for assignment in assignments:
-        name, equals, value = assignment.partition("=")
-        if not equals:
-            raise click.BadParameter(f"{assignment!r} is not NAME=VALUE", param_hint="--set")
-        values[name.strip().replace("-", "_")] = value.strip()
-    return values
 
 
 def _address_of_job() -> str | None:

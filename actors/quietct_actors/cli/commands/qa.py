@@ -1,12 +1,18 @@
-"""`quietct qa`"""
+"""`quietct qa`: a method measured as a physicist would."""
 
 from itertools import product
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from quietct.errors import InputError
 from quietct.methods import DEFAULT, NAMES
+from quietct_actors.cli.assignments import set_option
+from quietct_actors.cli.selection import selection_options
+
+if TYPE_CHECKING:
+    from quietct.sources.selection import Selection
 
 JSON_VERSION = 1
 
@@ -19,9 +25,9 @@ JSON_VERSION = 1
     "strengths",
     type=float,
     multiple=True,
-    default=[1.0],
     help="Repeat it to set several side by side.  [default: 1]",
 )
+@set_option
 @click.option("--insert", is_flag=True, help="Add lesions to a patient scan, and see what is kept.")
 @click.option(
     "--diameter",
@@ -44,6 +50,7 @@ JSON_VERSION = 1
     type=click.Choice(["soft", "liver", "lung", "bone"]),
     help="Where the lesions go.  [default: soft]",
 )
+@selection_options
 @click.option(
     "-o",
     "--out",
@@ -56,10 +63,12 @@ def qa(
     source: str,
     method: str,
     strengths: tuple[float, ...],
+    settings: dict[str, str],
     insert: bool,
     diameters_mm: tuple[float, ...],
     contrasts_hu: tuple[float, ...],
     tissue: str | None,
+    selection: "Selection",
     out: Path,
     as_json: bool,
 ) -> None:
@@ -80,28 +89,28 @@ def qa(
         raise click.UsageError("a lesion needs a diameter, and a contrast that is not 0")
     kinds = sorted(set(product(diameters_mm or (3, 5, 10), contrasts_hu or (-25, 100, 300))))
     parse = find_method(method).settings.parse
-    variants = {f"Strength {strength:g}": parse({"strength": strength}) for strength in strengths}
-    asked = repr((method, strengths, insert and (kinds, tissue)))
+    chosen = [parse(settings | {"strength": each}) for each in strengths] or [parse(settings)]
+    variants = {f"Strength {each.strength:g}": each for each in chosen}
+    asked = repr((method, chosen, insert and (kinds, tissue)))
+    described = " ".join([method, *map("=".join, settings.items())])
 
-    found = discover([source])
+    found = discover([source], selection)
     measured, failed = [], [{"source": f.source, "reason": f.reason} for f in found.failed]
     for scan in found.scans:
         try:
             with threadpool_limits(1):
                 study = (
-                    study_insertion(scan, method, variants, kinds, tissue or "soft")
+                    study_insertion(scan, method, variants, kinds, tissue or "soft", scan.burned_in)
                     if insert
-                    else study_phantom(scan, method, variants)
+                    else study_phantom(scan, method, variants, scan.burned_in)
                 )
         except InputError as error:
             failed.append({"source": scan.source, "reason": str(error)})
             continue
         digest = sha256((scan.identity + asked).encode()).hexdigest()[:10]
         page = out / f"qa-{scan.series.number or 0}-{digest}.html"
-        _write(
-            page,
-            study.render(scan.series.description or f"Series {scan.series.number or 0}", method),
-        )
+        title = scan.series.description or f"Series {scan.series.number or 0}"
+        _write(page, study.render(title, described))
         about = {"source": scan.source, "series_uid": scan.series.series_uid, "page": str(page)}
         measured.append(about | study.as_dict())
         if not as_json:
@@ -111,7 +120,8 @@ def qa(
     if not measured and not failed:
         raise InputError(f"there is no CT scan in {source}: `quietct inspect` says what is there")
     if as_json:
-        whole = {"version": JSON_VERSION, "method": method, "scans": measured, "failed": failed}
+        whole = {"version": JSON_VERSION, "method": method, "settings": variants}
+        whole |= {"scans": measured, "failed": failed}
         click.echo(to_json(whole, inf_nan_mode="null", fallback=lambda array: array.tolist()))
     if failed:
         raise SystemExit(1 if measured else 2)

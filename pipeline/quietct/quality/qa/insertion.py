@@ -1,7 +1,7 @@
 """How much of a lesion a method keeps, measured by adding lesions to a patient's own scan."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from itertools import cycle
 from typing import Any
@@ -44,7 +44,10 @@ class KindReading:
 
 @dataclass(frozen=True)
 class InsertionStudy:
-    """`pictures` holds, for each kind, its first lesion in the scan and in each result."""
+    """`pictures` holds, for each kind, its first lesion in the scan and in each result.
+
+    Slices with burned-in text are measured, but never pictured.
+    """
 
     tissue: str
     readings: list[KindReading]
@@ -75,6 +78,7 @@ def study_insertion(
     variants: Variants,
     kinds: Sequence[Kind],
     tissue: str,
+    burned_in: Collection[int] = (),
 ) -> InsertionStudy:
     """Add spheres of each (diameter_mm, contrast_hu) to `tissue`, and denoise with and without.
 
@@ -82,7 +86,8 @@ def study_insertion(
     """
     plain, spacing_mm, sites = _choose_sites(volume, tissue, kinds)
     # Kinds take turns, so that each gets its share of the best and the worst sites.
-    order = [kind for turn in range(REPEATS) for kind in [*kinds[turn:], *kinds[:turn]]]
+    turns = range(min(REPEATS, len(sites)))
+    order = [kind for turn in turns for kind in [*kinds[turn:], *kinds[:turn]]]
     lesions = [Lesion(site, *kind) for site, kind in zip(cycle(sites), order, strict=False)]
     kept: dict[Kind, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     pictures: dict[Kind, list[Floats]] = {}
@@ -95,14 +100,15 @@ def study_insertion(
         for kind, lesion in zip(order[start:], batch, strict=False):
             for name, change in changes.items():
                 kept[kind][name].append(contrast_kept(change, spacing_mm, lesion).contrast)
-            images = changed.hu, *results.values()
-            pictures.setdefault(kind, [_close_up(hu, lesion, spacing_mm) for hu in images])
+            if kind not in pictures and plain.slices[lesion.site.slice] not in burned_in:
+                images = changed.hu, *results.values()
+                pictures[kind] = [_close_up(hu, lesion, spacing_mm) for hu in images]
     placed = [each.site._replace(slice=each.site.slice + plain.slices.start) for each in lesions]
     readings = [
         KindReading(*k, [at for at, o in zip(placed, order, strict=True) if o == k], dict(kept[k]))
         for k in kinds
     ]
-    return InsertionStudy(tissue, readings, [pictures[kind] for kind in kinds])
+    return InsertionStudy(tissue, readings, [pictures.get(kind, []) for kind in kinds])
 
 
 @dataclass(frozen=True)

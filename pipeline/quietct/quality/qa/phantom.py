@@ -158,7 +158,9 @@ def _read(images: Iterable[Floats], survey: Survey, pixel_mm: PixelMm) -> Readin
     )
 
 
-def _read_insert(image: Doubles, insert: Insert, spectrum: Spectrum, pixel: PixelMm) -> InsertReading:
+def _read_insert(
+    image: Doubles, insert: Insert, spectrum: Spectrum, pixel: PixelMm
+) -> InsertReading:
     row, column, diameter_mm, _ = insert.disc
     core = distances_mm(image.shape, (row, column), pixel) < 0.3 * diameter_mm
     transfer = task_transfer(image, (row, column), diameter_mm, pixel)

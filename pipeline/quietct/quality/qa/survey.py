@@ -6,8 +6,8 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from joblib import cpu_count
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from quietct.dtypes import Floats, Mask
