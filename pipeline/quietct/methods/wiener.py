@@ -4,7 +4,7 @@ from typing import Annotated
 
 import numpy as np
 from pydantic import Field, field_validator
-from scipy import signal
+from scipy import ndimage
 
 from quietct.dtypes import Floats
 from quietct.methods.method import Method, Model
@@ -23,14 +23,13 @@ class WienerSettings(LevelSettings, frozen=True):
 
 
 def _denoise(image: Floats, sigma: float, model: Model[WienerSettings]) -> Floats:
-    window = model.settings.window
-    reach = window // 2
-    # SciPy pads with zeros, which beside air is an edge of 1000 HU.
-    mirrored = np.pad(image.astype(np.float64), reach, mode="reflect")
-    # It also divides by the variance of constant windows, and then discards the quotient.
-    with np.errstate(divide="ignore", invalid="ignore"):
-        clean: Floats = signal.wiener(mirrored, window, sigma**2).astype(np.float32)
-    return clean[reach:-reach, reach:-reach]
+    """The same as `scipy.signal.wiener`, which takes a second to import and pads with zeros."""
+    mean, square = (
+        ndimage.uniform_filter(power, model.settings.window, mode="mirror")
+        for power in (np.float64(image), np.float64(image) ** 2)
+    )
+    noise_share = sigma**2 / np.maximum(square - mean**2, sigma**2)
+    return np.asarray(image - noise_share * (image - mean), np.float32)
 
 
 METHOD = Method(
