@@ -1,0 +1,100 @@
+groups:
+  - name: quietct
+    rules:
+      - alert: QuietctDown
+        expr: up{job="quietct"} == 0 or absent(up{job="quietct"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The service does not answer, and senders cannot reach it.
+          action: Read the end of its log, mend what that names, and start it.
+
+      - alert: QuietctNotReady
+        expr: quietct_ready == 0 or quietct_workers == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The service runs, but cannot denoise.
+          action: Ask /readyz why. If Ray keeps dying, give the machine more memory.
+
+      - alert: QuietctPaused
+        expr: quietct_paused == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Denoising waits for its storage.
+          action: Run `quietct status OUT` for the cause. Work goes on once that is mended.
+
+      - alert: QuietctDiskLow
+        expr: quietct_free_disk_bytes < ignoring (place) group_left 2 * quietct_min_free_disk_bytes
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The disk is nearly so full that scans are refused.
+          action: Free some space, or shorten the days under [retention].
+
+      - alert: QuietctBacklog
+        expr: quietct_oldest_wait_seconds > 1800
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A scan has waited over half an hour to be denoised.
+          action: Add cores, or add rules that leave the series that nobody reads.
+
+      - alert: QuietctDeliveryDelayed
+        expr: quietct_oldest_delivery_wait_seconds > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A result has waited over 15 minutes for its destination.
+          action: Test the destination with `quietct serve --check`. Sending goes on by itself.
+
+      - alert: QuietctRefusing
+        expr: increase(quietct_refused_total{reason!="not_ct"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A sender or its files were refused.
+          action: Find the reason in the log, mend it, and have the series sent again.
+
+      - alert: QuietctFolderMissing
+        expr: quietct_watched_folders_missing > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A watched folder cannot be read.
+          action: Mount the share again. What has landed there is then taken.
+
+      - alert: QuietctScanFailed
+        expr: quietct_attention{kind="failed"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A scan could not be denoised.
+          action: Run `quietct status OUT` for the reason, and have the series sent again.
+
+      - alert: QuietctDeliveryParked
+        expr: quietct_attention{kind="parked"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A destination keeps refusing a result.
+          action: Mend what `quietct status OUT` names, then run `quietct resend OUT NAME`.
+
+      - alert: QuietctResultHeld
+        expr: quietct_attention{kind="held"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A result was held back, and not sent.
+          action: Read its report, and send it with `quietct resend OUT NAME` or dismiss it.
+
+      - alert: QuietctStaleResult
+        expr: quietct_attention{kind="stale"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A result is filed under a patient who has since been corrected.
+          action: Remove it from the PACS, then run `quietct resend OUT --dismiss NAME`.
+
+      - alert: QuietctLateSlice
+        expr: quietct_attention{kind="late_slice"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A slice came after the rest of its series was gone.
+          action: Have the whole series sent again.
