@@ -10,6 +10,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from upath import UPath
 
 from quietct.errors import QuietctError
+from quietct.storage import is_local
 from quietct_actors.cluster.places import Places
 
 _ANSWER_S = 120
@@ -23,7 +24,8 @@ def working_nodes() -> list[dict[str, Any]]:
 def check_nodes(inputs: Sequence[UPath], out: UPath) -> None:
     """Name every node that cannot see the inputs or OUT, or has another version of quietct."""
     ours = version("quietct")
-    places = {str(path): str(path) for path in inputs} | {str(out): str(Places(out).format)}
+    places = {str(path): str(_witness(path)) for path in inputs}
+    places[str(out)] = str(Places(out).format)
 
     # A nested function is sent whole, so it also runs where quietct is missing or different.
     def find_faults() -> list[str]:
@@ -60,3 +62,9 @@ def check_nodes(inputs: Sequence[UPath], out: UPath) -> None:
         raise QuietctError(
             "; ".join(faults) + ". Every node needs this quietct, and INPUT and OUT at one path"
         )
+
+
+def _witness(path: UPath) -> UPath:
+    """Something in a folder, since a share that is not mounted leaves an empty one."""
+    entries = path.iterdir() if is_local(path) and path.is_dir() else ()
+    return next((entry for entry in entries if entry.exists()), path)
