@@ -1,20 +1,19 @@
 """Time the methods on one thread, learning included.
 
-python scripts/bench_methods.py scan FOLDER_OF_ONE_SERIES
-python scripts/bench_methods.py sklearn IMAGE.png
+python scripts/bench_methods.py DATA_FOLDER [--only scan|sklearn]
 
-The first sets every method beside the default. The second sets `ksvd` beside the same denoising
-built from scikit-learn, with the same patches, starting atoms and error limit.
+`scan` sets every method beside the default. `sklearn` sets `ksvd` beside the same denoising built
+from scikit-learn, with the same patches, starting atoms and error limit.
 """
 
 import argparse
-import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from real_data import processor, read_series
-from tables import photo_psnr, print_table, verdict
+from real_data import SCAN, processor, read_series
+from tables import photo_psnr, print_table, timed, verdict
 from threadpoolctl import threadpool_limits
 
 import quietct
@@ -26,14 +25,8 @@ from quietct.sparse.patches import average_patches
 SIGMA = 20
 
 
-def timed(function, *arguments, **options):
-    start = time.perf_counter()
-    result = function(*arguments, **options)
-    return result, time.perf_counter() - start
-
-
-def time_scan(folder):
-    hu, spacing_mm = read_series(folder)
+def time_scan(data):
+    hu, spacing_mm = read_series(data / SCAN)
     seconds = {}
     for method in NAMES:
         quietct.denoise(hu[:6, :96, :96], spacing_mm, method, workers=1)
@@ -83,9 +76,9 @@ def denoise_by_sklearn(noisy, settings, passes):
     return (average + pull * noisy) / (1 + pull)
 
 
-def time_sklearn(path):
+def time_sklearn(data):
     warnings.simplefilter("ignore")
-    clean = np.float32(Image.open(path).convert("L"))
+    clean = np.float32(Image.open(data / "photos" / "barbara.png").convert("L"))
     noisy = np.float32(clean + np.random.default_rng(0).normal(0, SIGMA, clean.shape))
     settings = KsvdSettings(sigma=SIGMA)
     denoise_by_sklearn(noisy[:16, :16], settings, 1)
@@ -108,11 +101,12 @@ def time_sklearn(path):
 def main():
     benchmarks = {"scan": time_scan, "sklearn": time_sklearn}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("benchmark", choices=benchmarks)
-    parser.add_argument("path")
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs=1, choices=benchmarks, default=benchmarks)
     arguments = parser.parse_args()
     with threadpool_limits(1):
-        benchmarks[arguments.benchmark](arguments.path)
+        for name in arguments.only:
+            benchmarks[name](arguments.data)
 
 
 if __name__ == "__main__":

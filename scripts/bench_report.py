@@ -1,41 +1,51 @@
-"""Time `quietct denoise` on one scan with and without its report, and weigh the report.
+"""Time `quietct denoise` with and without its report, the demo, and the index of a large archive.
 
-python scripts/bench_report.py FOLDER_OF_ONE_SERIES
+python scripts/bench_report.py DATA_FOLDER [--rounds N]
 """
 
 import argparse
+import os
 import subprocess
-import sys
-import time
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from real_data import processor
+from archives import QUIETCT, denoise_command
+from real_data import SCAN, processor
+from tables import timed, verdict
 
-QUIETCT = Path(sys.executable).with_name("quietct")
+from quietct.quality.index import IndexRow, render_index
+
+INDEXED = 10_000
 
 
-def run(folder, *options):
-    """The command's seconds, and the bytes of the reports that it wrote."""
+def run(*words):
+    """A command's seconds, and the bytes of the reports that it wrote in a new folder."""
     with TemporaryDirectory() as scratch:
-        out, started = Path(scratch, "out"), time.perf_counter()
-        command = [QUIETCT, "denoise", folder, "-o", out, "--state", scratch, *options]
-        subprocess.run(command, check=True, capture_output=True)
-        seconds = time.perf_counter() - started
-        return seconds, sum(page.stat().st_size for page in out.glob("series*.html"))
+        options = {"cwd": scratch, "env": os.environ | {"XDG_STATE_HOME": scratch}}
+        _, seconds = timed(subprocess.run, words, check=True, capture_output=True, **options)
+        return seconds, sum(page.stat().st_size for page in Path(scratch).rglob("series*.html"))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder")
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    rounds = [(*run(args.folder), *run(args.folder, "--no-report")) for _ in range(args.rounds)]
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    denoise = denoise_command(arguments.data.resolve() / SCAN, Path("out"))
+    rounds = [(*run(*denoise), *run(*denoise, "--no-report")) for _ in range(arguments.rounds)]
     with_s, size, without_s, _ = map(median, zip(*rounds, strict=True))
-    print(processor())
-    print(f"{without_s:.2f} s without the report, {with_s:.2f} s with it")
-    print(f"It adds {with_s / without_s - 1:.1%}, and takes {size / 1e6:.1f} MB")
+    print(f"{os.cpu_count()} cores of {processor()}")
+    print(f"The median run takes {without_s:.2f} s without the report, and {with_s:.2f} s with it")
+    verdict(f"The report adds under 10% ({with_s / without_s - 1:.1%})", with_s < 1.1 * without_s)
+    verdict(f"It is under 5 MB ({size / 1e6:.1f})", size < 5e6)
+
+    seconds, _ = run(*QUIETCT, "demo")
+    verdict(f"The demo takes under a minute ({seconds:.1f} s)", seconds < 60)
+
+    rows = [IndexRow(f"series{n}", "done", "Chest", 128, 30, 8, 6) for n in range(INDEXED)]
+    page, seconds = timed(render_index, rows)
+    print(f"The index of {INDEXED:,} scans takes {seconds:.2f} s and {len(page) / 1e6:.1f} MB")
 
 
 if __name__ == "__main__":

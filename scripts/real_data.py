@@ -8,6 +8,9 @@ from pathlib import Path
 import numpy as np
 import pydicom
 
+# The long scan that speed is measured on, within the folder of data.
+SCAN = "scans/abdomen_quarter_dose"
+
 
 def read_slice(path):
     """One file's pixels in HU, with its dataset."""

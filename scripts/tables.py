@@ -1,5 +1,6 @@
-"""What the scripts that reproduce the papers' tables share."""
+"""What the scripts that print tables share."""
 
+import time
 from functools import cache
 from pathlib import Path
 
@@ -40,6 +41,12 @@ def default_and_best(noisy, method, psnr, spacing_mm=None):
             break
         best = better
     return result(0), result(best), STRENGTH_RATIO**best
+
+
+def timed(function, *arguments, **options):
+    start = time.perf_counter()
+    result = function(*arguments, **options)
+    return result, time.perf_counter() - start
 
 
 def print_table(title, header, rows):
