@@ -11,7 +11,7 @@ from quietct.dtypes import Floats
 from quietct.jit import kernel
 
 # Lagrange's six-point half-band filter: flat within 3% up to 0.14 cycles a pixel.
-HALF_BAND = np.array([3, 0, -25, 0, 150, 256, 150, 0, -25, 0, 3], np.float32) / 512
+HALF_BAND = (np.array([3, 0, -25, 0, 150, 256, 150, 0, -25, 0, 3]) / 512).astype(np.float32)
 
 
 def blur(image: Floats, sigma: float) -> Floats:
@@ -35,8 +35,8 @@ def halve(image: Floats) -> Floats:
 def double(image: Floats, shape: tuple[int, ...]) -> Floats:
     """The inverse of `halve` for low frequencies, back to an image of `shape`."""
     spaced = np.zeros(shape, np.float32)
-    spaced[::2, ::2] = image
-    return convolve(spaced, 2 * HALF_BAND)
+    spaced[::2, ::2] = 4 * image
+    return convolve(spaced, HALF_BAND)
 
 
 @cache

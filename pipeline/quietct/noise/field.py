@@ -16,16 +16,16 @@ from quietct.sparse.product import product
 TILE = 8
 CELL = 6
 # Noise is back-projected along whole rays, so its level changes slowly.
-SMOOTHING_PIXELS = 14
+SMOOTHING_PIXELS = 18
 # In cycles a pixel. Anatomy outweighs noise below this.
 LOWEST_FREQUENCY = 0.17
 # Tiles count for half when their slopes, or their fine detail, have this many times the energy
 # that the noise around them would give.
-SLOPE_LIMIT, DETAIL_LIMIT = 3.0, 2.0
+ANATOMY = 3.0
 # Clipped tiles decide only where there are no others.
 CLIPPED_WEIGHT = 1e-3
 LEAST_VARIANCE = 1e-12
-UNMIXING = 3
+UNMIXING_ROUNDS = 3
 
 
 class Field(NamedTuple):
@@ -68,13 +68,13 @@ class FieldMeter:
 
         # A mean of logarithms is a start that edges cannot pull far. Then they are weighted out.
         reach = SMOOTHING_PIXELS / CELL
-        trust = usable * _fade(slope, SLOPE_LIMIT * detail, 2) ** 2
+        trust = usable * _fade(slope, ANATOMY * detail, 2) ** 2
         level = np.exp(blur(trust * np.log(detail), 2 * reach) / blur(trust, 2 * reach))
         # Where no tile can be trusted, the last level stands.
         prior = 0.02 * usable
         for _ in range(3):
-            trust = usable * _fade(slope, SLOPE_LIMIT * level, 2)
-            trust *= _fade(detail, DETAIL_LIMIT * level, 8)
+            trust = usable * _fade(slope, ANATOMY * level, 2)
+            trust *= _fade(detail, ANATOMY * level, 8)
             weight = blur(trust, reach) + prior
             level = (blur(trust * detail, reach) + prior * level) / weight
         summed = blur(trust[..., None] * energies, reach) + (prior * level)[..., None]
@@ -85,7 +85,7 @@ class FieldMeter:
     def _unmix(self, seen: Floats) -> Floats:
         """Undo some of the leakage between directions in small tiles (Richardson and Lucy)."""
         rows = variances = seen.reshape(-1, seen.shape[-1])
-        for _ in range(UNMIXING):
+        for _ in range(UNMIXING_ROUNDS):
             ratios = rows / (variances @ self._leakage.T)
             variances = variances * (ratios @ (self._leakage / self._leakage.sum(axis=0)))
         return variances.reshape(seen.shape)
@@ -113,7 +113,7 @@ def at_pixels(cells: Floats, shape: tuple[int, ...], halvings: int = 0) -> Float
 
 def _fade(values: Floats, half_at: Floats, power: int) -> Floats:
     """Falls from 1, through a half, to nearly but never 0."""
-    return 1 / (1 + np.minimum(values / half_at, 100) ** power)
+    return np.asarray(1 / (1 + np.minimum(values / half_at, 100) ** power))
 
 
 def _probes() -> tuple[Doubles, Doubles, Doubles]:

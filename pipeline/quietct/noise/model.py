@@ -87,4 +87,4 @@ class NoiseModel:
                 trust = first.trust * other.trust / scales
                 sums[lag] += np.sum(trust * (a * b).sum(axis=-1))
                 weights[lag] += np.sum(trust * (a * a + b * b).sum(axis=-1)) / 2
-        return np.maximum(sums / weights, 0)
+        return np.asarray(sums / weights).clip(min=0)

@@ -56,6 +56,11 @@ def new_canvas(shape: tuple[int, ...]) -> Floats:
     return np.zeros((2, *shape), np.float32)
 
 
+def painted(canvas: Floats) -> Floats:
+    """The weighted average of the patches."""
+    return np.asarray(canvas[0] / canvas[1])
+
+
 @inlined
 def local_noise(unit_noise: Floats, variances: Floats, patch: int) -> Lanes:
     """The variances of a patch's coefficients, from (direction, coefficient) for unit noise."""

@@ -25,8 +25,8 @@ from quietct.sparse.learning import learn_dictionary
 from quietct.sparse.patches import cut
 from quietct.sparse.product import product
 
-# With the fixed atoms they make ten blocks of lanes.
-LEARNED_ATOMS = 129
+# With the cosines and the specks they make four blocks of lanes, and the edges six more.
+LEARNED_ATOMS, ATOMS_BUT_EDGES = 129, 256
 TRAINING_PATCHES = 12_000
 ITERATIONS = 5
 # Training patches stand this far above the noise's norm, and are scaled down to the second limit,

@@ -2,12 +2,17 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from quietct.dtypes import Floats, Indices
+from quietct.methods.adaptive import coarse
 from quietct.methods.adaptive.canvas import SIDE, VALUES, shifted_grid
+from quietct.methods.adaptive.learning import ATOMS_BUT_EDGES
 from quietct.methods.adaptive.refinement import Refiner
 from quietct.methods.adaptive.separation import Separator
+from quietct.methods.adaptive.settings import AdaptiveSettings
 from quietct.methods.adaptive.windows import Layers, roll, with_reach
-from quietct.methods.method import Arrays
+from quietct.methods.method import Model
 from quietct.noise.field import at_patches
 from quietct.noise.model import NoiseModel
 from quietct.noise.spectrum import covariances
@@ -17,37 +22,51 @@ from quietct.slab import Slab
 # Pursuit gains more from overlap than the Wiener filter does.
 PURSUIT_STRIDES = {1: (1, 2), 2: (2, 3), 3: (3, 3), 4: (3, 4)}
 WIENER_STRIDES = {1: (2, 2), 2: (3, 3), 3: (4, 4), 4: (4, 4)}
-# Differences between slices hold little structure.
+# Differences between slices hold little structure, and no sharp edges.
 DIFFERENCE_STRIDES = 4, 4
+# The pilot holds some noise, most of all in differences, so the Wiener filter overstates it.
+MEAN_CAUTION, DIFFERENCE_CAUTION = np.float32(1.15), np.float32(2)
 
 
 def estimate_slices(
-    arrays: Arrays, slab: Slab, depth: int, noise_scale: float, refine: bool
+    model: Model[AdaptiveSettings], slab: Slab, depth: int, pixel_mm: float
 ) -> Iterator[Layers]:
     """Yield each slice of the core with its estimate, at the scale of the noise model."""
+    arrays, settings = model.arrays, model.settings
     noise = NoiseModel.from_arrays(arrays)
-    covariance = covariances(noise.spectrum, SIDE) * noise_scale**2
+    covariance = covariances(noise.spectrum, SIDE) * settings.noise_scale**2
     correlation = noise.correlation_among(depth)
     atoms, centres = (
         arrays[f"{name}_atoms"].reshape(-1, VALUES) for name in ("structure", "class")
     )
-    separator = Separator(atoms, covariance)
-    refiner = Refiner(centres, arrays["class_moments"], covariance)
+    separate_mean = Separator(atoms, covariance)
+    separate_difference = Separator(atoms[:ATOMS_BUT_EDGES], covariance)
+    refine = Refiner(centres, arrays["class_moments"], covariance)
 
     def first_pass(band: Layers, turn: int, is_mean: bool) -> Floats:
+        separate = separate_mean if is_mean else separate_difference
         strides = PURSUIT_STRIDES[depth] if is_mean else DIFFERENCE_STRIDES
-        return separator(band.images[0], *_patches(band, strides, turn), is_mean)
+        return separate(band.images[0], *_patches(band, strides, turn), is_mean)
 
     def second_pass(band: Layers, turn: int, is_mean: bool) -> Floats:
+        noisy, pilot = band.images
         strides = WIENER_STRIDES[depth] if is_mean else DIFFERENCE_STRIDES
-        return refiner(band.images[0], band.images[1], *_patches(band, strides, turn + 1), is_mean)
+        origins, variances = _patches(band, strides, turn + 1)
+        variances *= MEAN_CAUTION if is_mean else DIFFERENCE_CAUTION
+        estimate = refine(noisy, pilot, origins, variances, is_mean)
+        if is_mean and depth > 1 and settings.protect:
+            removed = coarse.without_coarse(noisy - estimate, coarse.MEAN_OF_NEIGHBOURS, pixel_mm)
+            return noisy - removed
+        return estimate
 
-    piloted = with_reach(slab.core, depth, slab.run) if refine else slab.core
+    piloted = with_reach(slab.core, depth, slab.run) if settings.refine else slab.core
     needed = (z - slab.extent.start for z in with_reach(piloted, depth, slab.run))
     measured = (noise.measure(slab.hu[z], slab.padding[z]) for z in needed)
-    noisy = (Layers((image,), field.variances) for image, field in measured)
-    pilots = roll(noisy, piloted, slab.run, correlation, first_pass)
-    return roll(pilots, slab.core, slab.run, correlation, second_pass) if refine else pilots
+    slices = (Layers((image,), field.variances) for image, field in measured)
+    pilots = roll(slices, piloted, slab.run, correlation, first_pass)
+    if not settings.refine:
+        return pilots
+    return roll(pilots, slab.core, slab.run, correlation, second_pass)
 
 
 def _patches(band: Layers, strides: tuple[int, int], turn: int) -> tuple[Indices, Floats]:

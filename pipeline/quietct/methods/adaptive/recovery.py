@@ -1,54 +1,75 @@
 """Giving back what should not have been removed.
 
-The passes keep what they can tell from noise. A faint lesion, the last of a speck's contrast
-and a natural grain are not among that, so they are taken back out of the removed layer.
+The passes keep what they can tell from noise. The last of a speck's contrast and of an edge's
+sharpness, a faint lesion and a natural grain are not among that.
 """
-
-from functools import cache
 
 import numpy as np
 
 from quietct.dtypes import Floats
-from quietct.filters import blur, convolve, double, halve
+from quietct.filters import blur
 from quietct.jit import kernel
+from quietct.methods.adaptive import coarse
+from quietct.methods.adaptive.settings import AdaptiveSettings
+from quietct.methods.adaptive.windows import Layers
+from quietct.noise.field import at_pixels
 
-# Nothing coarser than this is ever removed, so regions keep their mean and faint lesions their
-# contrast, however noisy the scan. CT noise is weak there.
-COARSEST_CYCLES_PER_MM = 0.07
-# In cycles a pixel. Past this, coarse pixels would keep too much of their noise.
-COARSEST_LIMIT = 0.07
 # A speck curves by this many standard deviations of the noise in every direction.
 SPECK = 3.0
-# The share of the noise that is left in. It hides the smoothness, and keeps the grain familiar.
-GRAIN = 0.2
+# The blur, in pixels, that spreads the protection of a speck's peak over its flanks.
+SPECK_REACH, SPECK_GAIN = 1.2, 6
+# Patches whose edges lie a little apart average to a blur of about this many pixels.
+SOFTENING_PIXELS = 0.8
+# It befalls edges whose squared slope, over the noise's variance, lies between these. Fainter
+# ones may be noise, and stronger ones are placed exactly. The gain was set by the TTF at 100 HU.
+SOFTENED_SLOPES, SHARPENING = (0.15, 1.2), 0.55
+# By the window's depth: the share of the noise that is left in, to keep the texture familiar, and
+# how much of its coarse part is held back, since a mean of slices keeps coarse noise of its own.
+GRAINS = {1: (0.18, 0.0), 2: (0.21, 0.6), 3: (0.25, 1.0), 4: (0.25, 1.0)}
+GRAIN_PIXELS = 0.75
 
 
-def without_specks(removed: Floats, estimate: Floats, sigmas: Floats) -> Floats:
-    """Remove nothing at isolated specks, such as calcifications and small nodules."""
-    nearby = blur(_specks(estimate, SPECK * sigmas), SW)
-    return removed * (1 - np.minimum(SA * nearby, 1))
+def noise_layer(layers: Layers, settings: AdaptiveSettings, depth: int, pixel_mm: float) -> Floats:
+    """What is taken off a slice in the end."""
+    noisy, estimate = layers.images
+    removed = noisy - estimate
+    if settings.curvelets:
+        from quietct.methods.adaptive.curvelet_edges import lost_edges  # Slow to import.
+
+        removed -= lost_edges(removed, estimate)
+    if settings.protect:
+        sigmas = at_pixels(np.sqrt(layers.variances.mean(axis=-1)), noisy.shape)
+        removed *= 1 - np.minimum(SPECK_GAIN * blur(_specks(estimate, sigmas), SPECK_REACH), 1)
+        removed -= _lost_sharpness(estimate, sigmas)
+        cutoff = coarse.LONE_SLICE if depth == 1 else coarse.AMONG_NEIGHBOURS
+        removed = coarse.without_coarse(removed, cutoff, pixel_mm)
+    share, fineness = GRAINS[depth]
+    removed -= settings.grain_share * share * (removed - fineness * blur(removed, GRAIN_PIXELS))
+    removed *= settings.removed_share
+    return removed
 
 
-SW = 1.2
-SA = 6
-
-
-def without_coarse(removed: Floats, pixel_mm: float) -> Floats:
-    """Remove no low frequencies."""
-    cutoff = min(COARSEST_CYCLES_PER_MM * pixel_mm, COARSEST_LIMIT)
-    return removed - double(convolve(halve(removed), _low_pass(2 * cutoff)), removed.shape)
-
-
-def grain(removed: Floats, fineness: float) -> Floats:
-    """The noise to leave in. A `fineness` of 0 takes all frequencies alike, and 1 no low ones."""
-    return GRAIN * (removed - fineness * blur(removed, GS))
-
-
-GS = 1.0
+def _lost_sharpness(estimate: Floats, sigmas: Floats) -> Floats:
+    slopes = blur(_squared_slopes(estimate), 1) / sigmas**2
+    faint, strong = SOFTENED_SLOPES
+    softened = slopes / (slopes + faint) * strong / (slopes + strong)
+    return np.asarray(SHARPENING * softened * (estimate - blur(estimate, SOFTENING_PIXELS)))
 
 
 @kernel
-def _specks(image: Floats, limits: Floats) -> Floats:
+def _squared_slopes(image: Floats) -> Floats:
+    height, width = image.shape
+    found = np.zeros_like(image)
+    for y in range(1, height - 1):
+        above, row, below = image[y - 1], image[y], image[y + 1]
+        for x in range(width - 2):
+            down, across = below[x + 1] - above[x + 1], row[x + 2] - row[x]
+            found[y, x + 1] = (down * down + across * across) / 4
+    return found
+
+
+@kernel
+def _specks(image: Floats, sigmas: Floats) -> Floats:
     """From 0 to 1: how clearly each pixel stands above, or below, those on all sides of it."""
     height, width = image.shape
     found = np.zeros_like(image)
@@ -63,13 +84,5 @@ def _specks(image: Floats, limits: Floats) -> Floats:
             )
             centre = 2 * row[x + 2]
             curvature = max(centre - max(sides), min(sides) - centre) / 2
-            found[y, x + 2] = min(max(curvature / limits[y, x + 2] - 1, 0), 1)
+            found[y, x + 2] = min(max(curvature / sigmas[y, x + 2] / SPECK - 1, 0), 1)
     return found
-
-
-@cache
-def _low_pass(cutoff: float) -> Floats:
-    """A windowed sinc that passes half at `cutoff`, in cycles a pixel."""
-    radius = min(round(1.2 / cutoff), 64)
-    taps = np.sinc(2 * cutoff * np.arange(-radius, radius + 1)) * np.hanning(2 * radius + 3)[1:-1]
-    return np.asarray(taps / taps.sum(), np.float32)

@@ -14,6 +14,7 @@ from quietct.methods.adaptive.canvas import (
     local_noise,
     new_canvas,
     paint,
+    painted,
     whitening,
 )
 from quietct.noise.spectrum import variances_along
@@ -69,7 +70,7 @@ class Refiner:
             by_class = classes, np.argsort(classes, kind="stable")
             weights = _filter(patches, pilots, variances[batch], by_class, self._bases, keep_means)
             _paint_all(canvas, origins[batch], patches, weights)
-        return np.divide(*canvas)
+        return painted(canvas)
 
 
 def classify(patches: Floats, centres: Floats) -> Classes:

@@ -15,6 +15,7 @@ from quietct.methods.adaptive.canvas import (
     local_noise,
     new_canvas,
     paint,
+    painted,
     whitening,
 )
 from quietct.noise.spectrum import variances_along
@@ -23,9 +24,9 @@ from quietct.sparse.patches import cut
 from quietct.sparse.product import product
 from quietct.sparse.pursuit import Coder
 
-# In standard deviations of the noise along an atom. About one patch of pure noise in ten has an
-# atom that high, and the overlap of patches averages those out.
-SIGNIFICANT = 3.7
+# In standard deviations of the noise along an atom. Few patches of pure noise have an atom that
+# high, and the overlap of patches averages those out.
+SIGNIFICANT = 4.05
 # The same for the mean of a patch of differences between slices.
 SIGNIFICANT_MEAN = 3.0
 # A patch is flat, and spared the pursuit, unless its smoothest cosines or all of them hold this
@@ -75,7 +76,7 @@ class Separator:
             counts[rough] = codes.counts
             coded = codes.synthesize(self._atoms)[codes.counts > 0]
             _paint_all(canvas, origins[batch], patches, means, counts, coded)
-        return np.divide(*canvas)
+        return painted(canvas)
 
 
 @kernel

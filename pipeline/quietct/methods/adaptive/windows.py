@@ -18,7 +18,6 @@ from quietct.filters import add_scaled
 WINDOW_MM = 7.0
 MOST_SLICES = 4
 USUAL_STEP_MM = 2.0
-DG = 1.0
 
 
 class Layers(NamedTuple):
@@ -54,7 +53,6 @@ def roll(
     depth = len(correlation)
     cosines = fft.dct(np.eye(depth, dtype=np.float32), norm="ortho", axis=0)
     gains = np.diag(cosines @ correlation @ cosines.T).clip(min=0.01).astype(np.float32)
-    gains[1:] *= DG
     window: deque[Layers] = deque(maxlen=depth)
     read_to = with_reach(wanted, depth, run).start
     sums: dict[int, Floats] = {}

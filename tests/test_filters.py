@@ -1,0 +1,24 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from quietct import filters
+
+sides = st.integers(1, 40)
+
+
+@given(sides, sides, st.sampled_from([(), (3,)]), st.sampled_from([0.8, 2.0, 6.0]))
+def test_blur_is_scipys(height, width, channels, sigma):
+    image = np.random.default_rng(0).random((height, width, *channels), np.float32)
+    radius = round(2.5 * sigma)
+    expected = ndimage.gaussian_filter(image, sigma, mode="mirror", radius=radius, axes=(0, 1))
+    np.testing.assert_allclose(filters.blur(image, sigma), expected, atol=1e-5)
+
+
+@given(st.integers(40, 60), st.integers(40, 60))
+def test_doubling_undoes_halving_for_slow_waves(height, width):
+    y, x = np.indices((height, width))
+    waves = np.float32(np.sin(0.3 * y) + np.cos(0.2 * x + 1))
+    back = filters.double(filters.halve(waves), waves.shape)
+    np.testing.assert_allclose(back[10:-10, 10:-10], waves[10:-10, 10:-10], atol=2e-3)
