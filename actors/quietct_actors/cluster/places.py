@@ -1,8 +1,20 @@
 """Where the private records lie in OUT. They hold source paths, so only their owner reads them."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from upath import UPath
+
+
+class ServicePlaces(NamedTuple):
+    """The folders that only an OUT with a service has."""
+
+    alerts: UPath
+    beginnings: UPath
+    deliveries: UPath
+    likenesses: UPath
+    requests: UPath
+    series: UPath
 
 
 @dataclass(frozen=True)
@@ -39,3 +51,7 @@ class Places:
     def damaged(self) -> UPath:
         """A file for each result that `status --verify` found damaged, by name."""
         return self.root / "damaged"
+
+    @property
+    def service(self) -> ServicePlaces:
+        return ServicePlaces(*(self.root / name for name in ServicePlaces._fields))

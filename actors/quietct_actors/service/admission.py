@@ -6,6 +6,7 @@ from quietct.outputs.manifest import ROOT_FILE, SUFFIX
 from quietct.sources.findings import Failed, Series
 from quietct_actors.cluster.job import Job
 from quietct_actors.cluster.places import Places
+from quietct_actors.service.ledger import Ledger
 from quietct_actors.service.record import Record
 
 
@@ -45,6 +46,12 @@ def unreadable_record(failed: Failed) -> Record:
     key = f"unreadable-{failed.identity[:16]}"
     record = Record(key, "failed", failed.source, failure="bad input", reason=failed.reason)
     return _labelled(replace(record, attempts=1), failed.series or Series())
+
+
+def find_record(ledger: Ledger[Record], name: str) -> Record | None:
+    """The record of a result, or of a scan that has none yet. A name is a key, or key-NUMBER."""
+    records = map(ledger.get, (name, name.rpartition("-")[0]))
+    return next((one for one in records if one and (one.name or one.key) == name), None)
 
 
 def _labelled(record: Record, series: Series) -> Record:

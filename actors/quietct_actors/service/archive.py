@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 from upath import UPath
@@ -36,6 +37,7 @@ class Archive:
 
     def __init__(self, out: UPath, ledger: Ledger[Record], lease: Lease) -> None:
         self.out, self.ledger, self._lease = out, ledger, lease
+        self.ledgers: list[Ledger[Any]] = [ledger]
         self.progress: Callable[[], Progress] = Progress
         self.lost: LeaseError | None = None
 
@@ -44,12 +46,16 @@ class Archive:
         if recipe.model and recipe.model_file:
             write_file(Places(self.out).models / recipe.model, recipe.model_file)
 
+    def flush(self) -> None:
+        for ledger in self.ledgers:
+            ledger.flush()
+
     def record(self, ended: bool = False) -> bool:
         """Put the ledger's changes and the run's progress in OUT. False if storage is out."""
         faults: tuple[type[Exception], ...] = (*storage_faults(), sqlite3.OperationalError)
         try:
             self._lease.renew(self.progress())
-            self.ledger.flush()
+            self.flush()
             if ended:
                 self._lease.renew(self.progress(), ended=True)
         except LeaseError as error:
@@ -98,7 +104,8 @@ def open_archive(out: UPath, state: Path | None = None) -> Iterator[Archive]:
         # Storage that hangs must not keep a stopped run alive. The next run finds the results.
         recorder.join(5)
         if not recorder.is_alive():
-            ledger.close()
+            for one in archive.ledgers:
+                one.close()
 
 
 def state_file(out: UPath, state: Path | None, kind: str) -> Path:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from quietct.sources.findings import Failed
-from quietct_actors.cluster.faults import OutageError, ScanError
+from quietct_actors.cluster.faults import Failure, OutageError, ScanError
 from quietct_actors.cluster.graph import Attempt
 from quietct_actors.cluster.job import Job
 from quietct_actors.cluster.task import Outcome
@@ -36,11 +37,20 @@ class Engine:
     """Any thread may `submit` scans. `run` ends once the engine is closed and they are all ended.
 
     `on_end` hears once of each scan that is done or has failed, with whether that is news.
+    While `holds_backlog` says so, only fresh scans are started.
     """
 
-    def __init__(self, archive: Archive, on_end: Callable[[Record, bool], None]) -> None:
+    def __init__(
+        self,
+        archive: Archive,
+        on_end: Callable[[Record, bool], None],
+        metrics: Metrics | None = None,
+    ) -> None:
         self.archive, self._on_end = archive, on_end
-        self.backlog, self.metrics = Backlog(), Metrics()
+        self.backlog, self.metrics = Backlog(), metrics or Metrics()
+        self.holds_backlog: Callable[[], bool] = lambda: False
+        # A scan may be submitted again just as it ends.
+        self._ending = threading.Lock()
         self.last_turn = time.monotonic()
         self._closed = self._stopped = False
         self._in_flight: Counter[bool] = Counter()
@@ -50,6 +60,7 @@ class Engine:
         self._pause_s, self._resume_at = 0.0, 0.0
         archive.progress = self.progress
         self.metrics.queued.set_function(lambda: len(self.backlog))
+        self.metrics.oldest_wait.set_function(lambda: self.backlog.oldest_wait_s)
         self.metrics.paused.set_function(lambda: bool(self._paused))
 
     def submit(self, job: Job, fresh: bool = False, retry_failed: bool = False) -> None:
@@ -60,14 +71,22 @@ class Engine:
             self._on_end(known, False)
             return
         record = waiting_record(job, known)
-        self.archive.ledger.put(record)
-        self.backlog.add(Ticket(record, job.pack(), job.scan.layout.shape, fresh, record.slices))
+        ticket = Ticket(record, job.pack(), job.scan.layout.shape, fresh, record.slices)
+        with self._ending:
+            self.archive.ledger.put(record)
+            self.backlog.add(ticket)
 
     def refuse(self, failed: Failed) -> str:
         """Record what discovery could not read, and return its key."""
         record = unreadable_record(failed)
         self._end(record)
         return record.key
+
+    def fail(
+        self, record: Record, kind: Failure, reason: str, ticket: Ticket | None = None
+    ) -> None:
+        failed = replace(record, state="failed", failure=kind, reason=reason)
+        self._end(replace(failed, finished_at=time.time()), ticket)
 
     def close(self) -> None:
         """No more scans will come."""
@@ -112,7 +131,7 @@ class Engine:
     def _next_ticket(self, workers: "Workers") -> Ticket | None:
         if time.monotonic() < self._resume_at:
             return None
-        for fresh in (True, False):
+        for fresh in (True,) if self.backlog and self.holds_backlog() else (True, False):
             # One more scan than slots, so that a slot never waits for the driver.
             if self._in_flight[fresh] <= workers.slots.size and (
                 ticket := self.backlog.take(fresh)
@@ -134,7 +153,7 @@ class Engine:
             self.archive.out,
             ticket.shape,
             priority=(not ticket.fresh, next(self._order)),
-            lanes=lambda: max(workers.cores // (1 if ticket.fresh else len(self.backlog)), 1),
+            lanes=lambda: max(workers.cores // self._rivals(ticket), 1),
             on_task=partial(self._count_task, seconds),
             on_slices=partial(self._count_slices, ticket),
         )
@@ -145,10 +164,12 @@ class Engine:
             ticket.record = replace(ticket.record, attempts=record.attempts - 1)
             self._retry(ticket, 0)
         except ScanError as fault:
+            if ticket.record.stamp != record.stamp:
+                return self._retry(ticket, 0)
             self._handle_fault(ticket, fault)
         else:
             self._resume()
-            if ticket.packed is not packed:
+            if ticket.record.stamp != record.stamp:
                 return self._retry(ticket, 0)
             done = replace(
                 record,
@@ -166,6 +187,10 @@ class Engine:
         finally:
             self._in_flight[ticket.fresh] -= 1
 
+    def _rivals(self, ticket: Ticket) -> int:
+        """The scans that share the workers with this one. A fresh one ignores the backlog."""
+        return self._in_flight[True] if ticket.fresh else len(self.backlog)
+
     def _count_task(self, seconds: dict[str, float], outcome: Outcome[Any]) -> None:
         for stage, spent in outcome.seconds.items():
             seconds[stage] += spent
@@ -182,23 +207,24 @@ class Engine:
     def _handle_fault(self, ticket: Ticket, fault: ScanError) -> None:
         if fault.may_pass and ticket.setbacks < len(RETRY_DELAYS_S):
             # The reason may hold a path, which a service's log must not.
-            log.warning("Trying %s again (%s)", ticket.record.key, fault.kind)
+            key = ticket.record.key
+            log.warning("Trying %s again (%s)", key, fault.kind, extra={"scan": key})
             self.metrics.retries.labels(fault.kind).inc()
             self._retry(ticket, RETRY_DELAYS_S[ticket.setbacks])
             ticket.setbacks += 1
         else:
-            failed = replace(ticket.record, state="failed", failure=fault.kind, reason=fault.reason)
-            self._end(replace(failed, finished_at=time.time()), ticket)
+            self.fail(ticket.record, fault.kind, fault.reason, ticket)
 
     def _retry(self, ticket: Ticket, delay_s: float) -> None:
         self.archive.ledger.put(replace(ticket.record, state="waiting"))
         asyncio.get_running_loop().call_later(delay_s, self.backlog.requeue, ticket)
 
     def _end(self, record: Record, ticket: Ticket | None = None) -> None:
-        self.archive.ledger.put(record)
+        with self._ending:
+            self.archive.ledger.put(record)
+            if ticket:
+                self.backlog.close(ticket)
         self.metrics.count_ended(record)
-        if ticket:
-            self.backlog.close(ticket)
         self._on_end(record, True)
 
     def _pause(self, cause: str) -> None:

@@ -28,6 +28,7 @@ class Progress:
     slices_left: int = 0
     slices_per_second: float | None = None
     paused: str | None = None
+    series_settling: int = 0
 
     @property
     def seconds_left(self) -> float | None:

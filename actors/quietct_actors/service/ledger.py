@@ -3,6 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Generic
 
@@ -14,8 +15,6 @@ from quietct_actors.service.journal import L
 _MOST_PAGES = 200
 _BATCH = 1000
 _SCHEMA = """
-    PRAGMA journal_mode = WAL;
-    PRAGMA synchronous = NORMAL;
     CREATE TABLE IF NOT EXISTS scans (key TEXT PRIMARY KEY, state TEXT, record TEXT);
     CREATE INDEX IF NOT EXISTS scans_by_state ON scans (state, key);
     CREATE TABLE IF NOT EXISTS position (last_page TEXT);
@@ -29,22 +28,14 @@ class Ledger(Generic[L]):
     """
 
     def __init__(self, folder: UPath, kind: type[L], file: Path) -> None:
-        self._folder, self._kind = folder, kind
+        self._folder, self._kind, self.changes = folder, kind, 0
         self._changed: dict[str, L] = {}
         self._lock, self._flushing = threading.Lock(), threading.Lock()
         pages = journal.list_pages(folder)
         self._pages, self._last_page = len(pages), max(pages, default=None)
-        try:
-            self._open(file)
-            if self._db.execute("SELECT * FROM position").fetchall() == [(self._last_page,)]:
-                return
-        except sqlite3.DatabaseError:
-            pass
-        self._db.close()
-        for part in file.parent.glob(f"{file.name}*"):
-            part.unlink()
-        self._open(file)
-        self._index(journal.read_journal(folder, kind))
+        self._db = open_index(file, _SCHEMA, "SELECT * FROM position", self._last_page)
+        if not self._db.execute("SELECT * FROM position").fetchall():
+            self._index(journal.read_journal(folder, kind))
 
     def get(self, key: str) -> L | None:
         with self._lock:
@@ -56,6 +47,17 @@ class Ledger(Generic[L]):
     def put(self, record: L) -> None:
         with self._lock:
             self._changed[record.key] = record
+            self.changes += 1
+
+    def starting(self, prefix: str) -> list[L]:
+        """The records whose keys start with `prefix`."""
+        query = "SELECT key, record FROM scans WHERE key >= ?1 AND key < ?1 || char(1114111)"
+        with self._lock:
+            found = {
+                key: self._kind.from_json(text) for key, text in self._db.execute(query, (prefix,))
+            }
+            found |= {key: one for key, one in self._changed.items() if key.startswith(prefix)}
+        return [record for record in found.values() if record.state != "forgotten"]
 
     def records(self, *states: str) -> Iterator[L]:
         """The records in any of `states`."""
@@ -87,11 +89,6 @@ class Ledger(Generic[L]):
         with self._lock:
             self._db.close()
 
-    def _open(self, file: Path) -> None:
-        file.touch(0o600)
-        self._db = sqlite3.connect(file, check_same_thread=False)
-        self._db.executescript(_SCHEMA)
-
     def _rows(self, state: str) -> Iterator[tuple[str, str]]:
         """In batches, so that neither memory nor the wait for the lock grows with the archive."""
         match = "LIKE" if state == "%" else "="
@@ -118,3 +115,24 @@ class Ledger(Generic[L]):
             for key, record in records.items():
                 if self._changed.get(key) is record:
                     del self._changed[key]
+
+
+def open_index(file: Path, schema: str, question: str, answer: object) -> sqlite3.Connection:
+    """An index as it was left if it is sound and gives `answer`, and else an empty one."""
+
+    def connect() -> sqlite3.Connection:
+        file.touch(0o600)
+        return sqlite3.connect(file, check_same_thread=False)
+
+    script = f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; {schema}"
+    index = connect()
+    with suppress(sqlite3.DatabaseError):
+        index.executescript(script)
+        if index.execute(question).fetchall() == [(answer,)]:
+            return index
+    index.close()
+    for part in file.parent.glob(f"{file.name}*"):
+        part.unlink()
+    index = connect()
+    index.executescript(script)
+    return index

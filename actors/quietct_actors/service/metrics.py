@@ -1,23 +1,43 @@
 """The run's Prometheus metrics. Tasks return counts, and the driver owns the one registry."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
+from typing import Literal, get_args
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, start_http_server
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    Info,
+    ProcessCollector,
+    disable_created_metrics,
+    make_wsgi_app,
+    start_http_server,
+)
 
 from quietct.errors import InputError
 from quietct.quality.checks import CHECKS
 from quietct_actors.cluster.faults import FAILURES
 from quietct_actors.cluster.stopwatch import STAGES
+from quietct_actors.service.alerts import KINDS
 from quietct_actors.service.record import Record
 
 _NOISE_BUCKETS_HU = (2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+_DELIVERY_BUCKETS_S = (5, 15, 30, 60, 75, 90, 120, 180, 300, 600, 1800, 3600, 14_400, 86_400)
+Refusal = Literal["sender", "damaged", "too_large", "disk"]
+Source = Literal["dicom", "folder"]
+# Gives the reason that it fails, if it does.
+Probe = Callable[[], str | None]
 
 
 class Metrics:
     def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
         self.slices = self._counter("slices", "Slices denoised")
         self.patches = self._counter("patches", "Patches coded")
         self.scans = self._counter("scans", "Scans ended", outcome=("done", "failed", "skipped"))
@@ -26,6 +46,7 @@ class Metrics:
         self.retries = self._counter("retries", "Attempts repeated", reason=FAILURES)
         self.flags = self._counter("flags", "Self-checks that a result tripped", check=CHECKS)
         self.queued = self._gauge("queued_scans", "Scans waiting or in flight")
+        self.oldest_wait = self._gauge("oldest_wait_seconds", "Age of the oldest queued scan")
         self.workers = self._gauge("workers", "Cores that tasks can run on")
         self.paused = self._gauge("paused", "1 while the run waits for its storage")
         self.noise = Histogram(
@@ -35,6 +56,8 @@ class Metrics:
             buckets=_NOISE_BUCKETS_HU,
             registry=self.registry,
         )
+        for when in ("before", "after"):
+            self.noise.labels(when)
         build = Info("quietct_build", "The running version", registry=self.registry)
         build.info({"version": version("quietct")})
 
@@ -49,13 +72,17 @@ class Metrics:
                 self.noise.labels(when).observe(noise)
 
     @contextmanager
-    def exported(self, port: int, host: str = "127.0.0.1") -> Iterator[None]:
+    def exported(
+        self, port: int, host: str = "127.0.0.1", probes: Mapping[str, Probe] | None = None
+    ) -> Iterator[None]:
+        """`probes` are served beside the metrics, each at its own path."""
         try:
             server, _ = start_http_server(port, host, self.registry)
         except OSError as error:
             raise InputError(
                 f"cannot serve metrics on {host}:{port} ({error.strerror}): choose another port"
             ) from error
+        server.set_app(_with_probes(make_wsgi_app(self.registry), probes or {}))
         with server:
             try:
                 yield
@@ -70,5 +97,46 @@ class Metrics:
                 counter.labels(value)
         return counter
 
-    def _gauge(self, name: str, meaning: str) -> Gauge:
-        return Gauge(f"quietct_{name}", meaning, registry=self.registry)
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"quietct_{name}", meaning, labels, registry=self.registry)
+
+
+class ServiceMetrics(Metrics):
+    def __init__(self) -> None:
+        super().__init__()
+        sources, outcomes = get_args(Source), ("delivered", "retried", "parked")
+        self._files = self._counter("received_files", "Files taken in", source=sources)
+        self._bytes = self._counter("received_bytes", "Bytes taken in", source=sources)
+        self.refused = self._counter("refused", "Senders and objects", reason=get_args(Refusal))
+        self.sent_images = self._counter("sent_images", "Images that a destination took")
+        self.sent_bytes = self._counter("sent_bytes", "Bytes that a destination took")
+        self.deliveries = self._counter("deliveries", "Attempts to deliver", outcome=outcomes)
+        self.ready = self._gauge("ready", "1 while /readyz passes")
+        self.settling = self._gauge("settling_series", "Series that may still be arriving")
+        self.deliveries_waiting = self._gauge("deliveries_waiting", "Deliveries not yet made")
+        self.oldest_delivery = self._gauge("oldest_delivery_wait_seconds", "Age of the oldest")
+        self.free = self._gauge("free_disk_bytes", "Free space", "place")
+        self.min_free = self._gauge("min_free_disk_bytes", "Below this, senders are refused")
+        self.folders_missing = self._gauge("watched_folders_missing", "Folders out of reach")
+        self.attention = self._gauge("attention", f"Open alerts: {', '.join(KINDS)}", "kind")
+        self.delivery_seconds = Histogram(
+            "quietct_delivery_seconds",
+            "From a fresh scan's last file to the delivery of its result",
+            buckets=_DELIVERY_BUCKETS_S,
+            registry=self.registry,
+        )
+
+    def count_received(self, source: Source, size: int) -> None:
+        self._files.labels(source).inc()
+        self._bytes.labels(source).inc(size)
+
+
+def _with_probes(metrics: WSGIApplication, probes: Mapping[str, Probe]) -> WSGIApplication:
+    def answer(request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
+        if not (probe := probes.get(request["PATH_INFO"])):
+            return metrics(request, start)
+        fault = probe()
+        start("503 Service Unavailable" if fault else "200 OK", [("Content-Type", "text/plain")])
+        return [f"{fault or 'ok'}\n".encode()]
+
+    return answer

@@ -14,16 +14,18 @@ from upath import UPath
 from quietct.errors import InputError
 from quietct.storage import list_names
 from quietct_actors.cluster.places import Places
+from quietct_actors.service.alerts import Alert
 from quietct_actors.service.journal import check_format, read_journal
 from quietct_actors.service.lease import LAPSE_S, Holder, Progress, read_lease
-from quietct_actors.service.record import Record
+from quietct_actors.service.outgoing.delivery import UNDELIVERED, Delivery
+from quietct_actors.service.record import Line, Record
 
 COLUMNS = (
     *("name", "state", "study_uid", "series_uid", "source", "description", "kernel"),
     *("thickness_mm", "slices", "method", "noise_before_hu", "noise_after_hu", "flags"),
-    *("attempts", "failure", "reason", "wall_seconds", "result"),
+    *("attempts", "failure", "reason", "wall_seconds", "result", "delivery"),
 )
-_SHOWN_FAILURES = 10
+_SHOWN_LINES = 10
 
 
 @dataclass(frozen=True)
@@ -32,14 +34,26 @@ class Summary:
     records: list[Record]
     damaged: frozenset[str]
     holder: Holder | None
+    is_served: bool
+    deliveries: list[Delivery]
+    alerts: list[Alert]
 
     @classmethod
     def read(cls, out: UPath) -> Self:
         if not check_format(out):
-            raise InputError(f"{out} holds no run of quietct: give the OUT of `quietct denoise`")
+            raise InputError(f"{out} holds no run of quietct: give the OUT of `denoise` or `serve`")
         journal = read_journal(Places(out).journal, Record)
         records = sorted(journal.values(), key=lambda record: record.source)
-        return cls(out, records, frozenset(list_names(Places(out).damaged)), read_lease(out)[1])
+        service = Places(out).service
+        return cls(
+            out,
+            records,
+            frozenset(list_names(Places(out).damaged)),
+            read_lease(out)[1],
+            bool(list_names(service.beginnings)),
+            list(read_journal(service.deliveries, Delivery).values()),
+            list(read_journal(service.alerts, Alert).values()),
+        )
 
     @property
     def running(self) -> bool:
@@ -49,7 +63,9 @@ class Summary:
         return time.time() - self.holder.renewed_at < LAPSE_S if alive is None else alive
 
     def rows(self) -> Iterator[dict[str, Any]]:
-        running = self.running
+        running, deliveries = self.running, defaultdict(set)
+        for delivery in self.deliveries:
+            deliveries[delivery.name].add(delivery.state)
         for record in self.records:
             state: str = record.state
             if record.name in self.damaged:
@@ -61,6 +77,7 @@ class Summary:
                 "name": record.name or record.key,
                 "state": state,
                 "result": result,
+                "delivery": " ".join(sorted(deliveries[record.name])),
             }
 
     def as_json(self) -> dict[str, Any]:
@@ -73,6 +90,8 @@ class Summary:
             **vars(progress),
             "seconds_left": progress.seconds_left,
             "scans": [{name: row[name] for name in (*COLUMNS, "seconds")} for row in rows],
+            "deliveries": [_public(delivery) for delivery in self.deliveries],
+            "alerts": [_public(alert) for alert in self.alerts],
         }
 
     def write_csv(self, stream: TextIO) -> None:
@@ -91,7 +110,10 @@ class Summary:
         elif progress.slices_done:
             yield f"Last run: {describe_progress(replace(progress, paused=None))}"
         if not self.running and (counts["waiting"] or counts["damaged"]):
-            yield "Not finished: run the same `quietct denoise` command again."
+            command = "serve" if self.is_served else "denoise"
+            yield f"Not finished: run the same `quietct {command}` command again."
+        if self.is_served:
+            yield from map(printable, self._service_lines())
         for flag, count in Counter(flag for row in rows for flag in row["flags"]).most_common():
             yield f"Flagged {flag}: {count}"
         failures = defaultdict(list)
@@ -100,11 +122,21 @@ class Summary:
                 failures[row["failure"]].append(row)
         for kind, failed in failures.items():
             yield f"Failed, {kind}: {len(failed)}"
-            yield from (
-                f"  {explain(row['source'], row['reason'])}" for row in failed[:_SHOWN_FAILURES]
-            )
-            if len(failed) > _SHOWN_FAILURES:
-                yield "  and more, which --csv lists"
+            yield from _first_few([explain(row["source"], row["reason"]) for row in failed])
+
+    def _service_lines(self) -> Iterator[str]:
+        if not self.running:
+            yield "The service is not running."
+        elif settling := self._progress().series_settling:
+            yield f"Series still arriving: {settling}"
+        if counts := Counter(delivery.state for delivery in self.deliveries):
+            yield "Deliveries: " + ", ".join(f"{n} {state}" for state, n in sorted(counts.items()))
+        outstanding = (one for one in self.deliveries if one.state in UNDELIVERED)
+        by_age = sorted(outstanding, key=lambda delivery: delivery.queued_at)
+        yield from _first_few([_describe_delivery(delivery) for delivery in by_age])
+        if self.alerts:
+            yield f"Alerts: {len(self.alerts)} (`quietct resend` acts on one, or dismisses it)"
+            yield from _first_few([f"{a.kind} {a.name}: {a.message}" for a in self.alerts])
 
     def _progress(self) -> Progress:
         return self.holder.progress if self.holder else Progress()
@@ -119,6 +151,23 @@ def describe_progress(progress: Progress) -> str:
     if progress.paused:
         parts.append(f"paused: {progress.paused}")
     return ", ".join(parts)
+
+
+def _describe_delivery(delivery: Delivery) -> str:
+    age = timedelta(seconds=max(round(time.time() - delivery.queued_at), 0))
+    facts = f"{delivery.state} for {age}, {delivery.sent} of {delivery.images} images sent"
+    reason = f": {delivery.reason}" if delivery.reason else ""
+    return f"{delivery.name} to {delivery.destination}, {facts}{reason}"
+
+
+def _first_few(lines: list[str]) -> Iterator[str]:
+    yield from (f"  {line}" for line in lines[:_SHOWN_LINES])
+    if len(lines) > _SHOWN_LINES:
+        yield "  and more, which --json lists"
+
+
+def _public(line: Line) -> dict[str, object]:
+    return {name: value for name, value in vars(line).items() if name != "key"}
 
 
 def explain(source: str, reason: str) -> str:

@@ -1,0 +1,49 @@
+"""`quietct resend`."""
+
+import click
+
+
+@click.command()
+@click.argument("out")
+@click.argument("names", metavar="NAME...", nargs=-1)
+@click.option("--parked", is_flag=True, help="Take every result that is parked.")
+@click.option("--to", metavar="DESTINATION", help="One of the service's. [default: as before]")
+@click.option("--dismiss", is_flag=True, help="Send nothing, and clear the alerts of each NAME.")
+def resend(out: str, names: tuple[str, ...], parked: bool, to: str | None, dismiss: bool) -> None:
+    """Have the service send results in OUT again, with the same UIDs.
+
+    This also releases a result that is held or parked, and tries a failed scan again.
+    `quietct status OUT` gives the names.
+    """
+    from quietct.errors import InputError
+    from quietct.storage import locate, storage_faults
+    from quietct_actors.service.outgoing.requests import Request
+    from quietct_actors.service.summary import Summary
+
+    if not (names or parked):
+        raise click.UsageError("give a NAME, or --parked")
+    place = locate(out)
+    try:
+        summary = Summary.read(place)
+        known = {record.name or record.key for record in summary.records}
+        known |= {alert.name for alert in summary.alerts if dismiss}
+        chosen = [_name_in(text) for text in names]
+        if unknown := [name for name in chosen if name not in known]:
+            raise InputError(f"{out} has no {unknown[0]}: `quietct status --csv` lists the names")
+        if not summary.is_served:
+            raise InputError(f"{out} has never had a service: start `quietct serve` on it first")
+        chosen += [one.name for one in summary.deliveries if parked and one.state == "parked"]
+        for name in dict.fromkeys(chosen):
+            Request("dismiss" if dismiss else "resend", name, to).leave(place)
+            click.echo(name)
+    except storage_faults() as error:
+        raise InputError(
+            f"cannot use the records in {out}, which are its owner's: {error}"
+        ) from error
+    if not summary.running:
+        click.echo("The service is not running. It will do this when it starts.", err=True)
+
+
+def _name_in(text: str) -> str:
+    """A result's name, from the path of any of its files."""
+    return text.rstrip("/").rpartition("/")[2].partition(".")[0]

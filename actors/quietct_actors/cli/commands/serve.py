@@ -1,0 +1,106 @@
+"""`quietct serve`."""
+
+import logging
+import os
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from quietct.methods import DEFAULT, NAMES
+
+if TYPE_CHECKING:
+    from quietct_actors.service.settings import ServiceSettings
+
+log = logging.getLogger(__name__)
+_FOLDER = click.Path(file_okay=False, resolve_path=True)
+
+
+@click.command()
+@click.option("-o", "--out", metavar="OUT", help="Folder or s3:// URL for results.")
+@click.option("--watch", type=_FOLDER, multiple=True, help="Take files as they land here.")
+@click.option("--listen", metavar="[HOST:]PORT", help="Receive DICOM. [default HOST: 127.0.0.1]")
+@click.option("--forward", metavar="AET@HOST:PORT", multiple=True, help="Send the results here.")
+@click.option("--aet", metavar="TITLE", help="This service's title. [default: QUIETCT]")
+@click.option(
+    "--settle",
+    type=float,
+    metavar="SECONDS",
+    help="A series is ready after this long without a new file. [default: 60]",
+)
+@click.option("--method", type=click.Choice(NAMES), help=f"[default: {DEFAULT}]")
+@click.option("--strength", type=float, help="0 returns the input; more removes more. [default: 1]")
+@click.option("--no-report", is_flag=True, help="Leave out the HTML reports.")
+@click.option("--address", metavar="RAY", help="Join the Ray cluster at HOST:PORT, or `auto`.")
+@click.option("--workers", type=int, metavar="N", help="Tasks at a time. [default: every core]")
+@click.option("--state", type=_FOLDER, help="Local folder for the ledger's index.")
+@click.option(
+    "--metrics-port", type=int, metavar="PORT", help="For /metrics, /healthz and /readyz."
+)
+@click.option("--log-format", type=click.Choice(["text", "json"]), help="[default: text]")
+@click.option(
+    "--config",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE.toml",
+    help="Every setting, and the rules. The options above override it.",
+)
+@click.option("--backfill", is_flag=True, help="Also forward the scans that were there before.")
+@click.option("--check", is_flag=True, help="Check the settings, C-ECHO each destination, and end.")
+def serve(config: Path | None, backfill: bool, check: bool, no_report: bool, **given: Any) -> None:
+    """Denoise scans as they arrive, and send the results on, until stopped.
+
+    Originals are not forwarded, so this must never be a scanner's only destination.
+    """
+    started_at = time.time()
+    from quietct.storage import locate
+    from quietct_actors.service.checking import why_nothing_is_forwarded
+    from quietct_actors.service.logs import set_up_logs
+    from quietct_actors.service.settings_file import load_settings
+
+    options = {name: value for name, value in given.items() if value not in (None, ())}
+    if "out" in options:
+        options["out"] = str(locate(options["out"]))
+    settings = load_settings(config, options | ({"report": False} if no_report else {}))
+    set_up_logs(settings.log_format)
+    if warning := why_nothing_is_forwarded(settings):
+        log.warning(warning)
+    if check:
+        _check(settings)
+    else:
+        _run(settings, backfill, started_at)
+
+
+def _check(settings: "ServiceSettings") -> None:
+    from quietct_actors.service.checking import check
+
+    click.echo("settings: ok")
+    failed = False
+    for thing, fault in check(settings):
+        click.echo(f"{thing}: {fault or 'ok'}")
+        failed |= bool(fault)
+    sys.exit(2 if failed else 0)
+
+
+def _run(settings: "ServiceSettings", backfill: bool, started_at: float) -> None:
+    from quietct_actors.cli.lifetime import running_ray
+    from quietct_actors.cluster.connection import Cluster
+    from quietct_actors.cluster.faults import ClusterLostError
+
+    cluster = Cluster(settings.address, settings.workers, settings.task_timeout)
+    try:
+        with running_ray():
+            try:
+                with cluster.warming(settings.method) as cluster:
+                    from quietct_actors.service.serving import serve
+
+                    serve(settings, cluster, backfill, started_at)
+            except KeyboardInterrupt:
+                log.info("Stopped")
+                # A sender's thread would hold up a normal exit.
+                os._exit(0)
+    except ClusterLostError as error:
+        # Unlike wrong settings, this may pass, so a supervisor should start the service again.
+        log.error("%s", error)
+        os._exit(1)

@@ -1,0 +1,1 @@
+"""How scans reach the service: the receiver, the watcher, and the wait for a whole series."""

@@ -1,0 +1,70 @@
+"""A series as its files now have it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from quietct.errors import InputError
+from quietct.outputs.dicom_attributes import read_attributes
+from quietct.outputs.manifest import checksum
+from quietct.sources.dicom.header import Header
+from quietct.sources.dicom.pixels import pixel_digest
+from quietct.sources.dicom.stacking import stack_series
+from quietct.sources.files import SourceFile
+from quietct.sources.findings import Failed, digest
+from quietct.sources.scan import Scan
+from quietct_actors.service.incoming.reading import read_contents
+
+_IMAGE_DIGITS = 10
+_PATIENT = ("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate")
+
+
+@dataclass(frozen=True)
+class Stacked:
+    """`images` has a short hash for each frame of each file, which its copies share."""
+
+    scans: list[Scan]
+    failed: list[Failed]
+    images: dict[tuple[SourceFile, int], str]
+
+    @classmethod
+    def read(cls, key: str, files: list[SourceFile]) -> Self:
+        contents = [one for file in files for one in read_contents(file).get(key, ())]
+        headers = [one for one in contents if isinstance(one, Header)]
+        found = list(stack_series(headers, pixel_digest)) if headers else contents[:1]
+        images = {
+            (one.file, one.frame): digest(one.instance_uid, one.origin_mm)[:_IMAGE_DIGITS]
+            for header in headers
+            for one in header.slices
+        }
+        # A failure with no series beside scans is a bad copy of a slice that has a good one.
+        failed = [one for one in found if isinstance(one, Failed) and (one.series or not headers)]
+        return cls([one for one in found if isinstance(one, Scan)], failed, images)
+
+    @property
+    def looks_incomplete(self) -> bool:
+        oddities = (one for scan in self.scans for one in scan.geometry.oddities)
+        return bool(self.failed) or any(one.startswith("a gap") for one in oddities)
+
+    def images_of(self, scan: Scan) -> set[str]:
+        if scan.format != "dicom":
+            return {scan.identity}
+        return {self.images[plane.file, plane.frame] for plane in scan.planes}
+
+
+def likeness_of(scan: Scan) -> str:
+    """A hash that a scan keeps when its patient, its UIDs or its lossless encoding change."""
+    middle = scan.layout.shape[0] // 2
+    try:
+        pixels = scan.read(range(middle, middle + 1))[0].tobytes()
+    except InputError:
+        # The engine will meet the same fault, and report it.
+        return scan.identity
+    return digest(scan.geometry.origins_mm, checksum(pixels))
+
+
+def patient_of(scan: Scan) -> str:
+    try:
+        header = read_attributes(scan.planes[0].file, False)
+    except InputError:
+        return ""
+    return digest(*(header.text(keyword).rstrip(b"^=") for keyword in _PATIENT))

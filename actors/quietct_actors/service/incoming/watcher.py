@@ -1,0 +1,224 @@
+"""Follows a folder by looking at it, since no events come from a network share.
+
+A look costs one `stat` for each folder. Only a folder that has changed is listed, and only a file
+that has changed is read.
+"""
+
+import logging
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from math import inf
+from pathlib import Path
+
+from quietct.sources.files import SourceFile, local_stamp
+from quietct.sources.findings import Failed
+from quietct.sources.walking import list_folder
+from quietct_actors.service.incoming.beginnings import Beginnings
+from quietct_actors.service.incoming.inbox import Inbox
+from quietct_actors.service.incoming.reading import read_contents
+from quietct_actors.service.loop import Loop, cause_of
+
+log = logging.getLogger(__name__)
+LOOK_EVERY_S = 0.5
+SWEEP_EVERY_S = 60.0
+# Looks and sweeps each get about a hundredth of the time, however many files there are.
+_REST_RATIO = 100
+_LONGEST_REST_S = 10.0
+_BACKLOG_TURN_S = 0.5
+# FAT keeps times to 2 s, so a second change in that time leaves a folder's stamp as it was.
+_COARSEST_CLOCK_S = 2.5
+
+
+@dataclass
+class _Folder:
+    """It is listed again at `recheck_at` even if its stamp is the same."""
+
+    stamp: tuple[int, ...] | None = None
+    recheck_at: float = inf
+
+
+class Watcher(Loop):
+    """Every fresh file that had landed by the time `seen_until` is in the inbox.
+
+    A file is looked at for `follow_s` after it last changed, since it may still be being copied.
+    Later changes in place, and those that a share does not show in a folder's time, are found by
+    a slow sweep.
+    """
+
+    def __init__(
+        self,
+        root: Path,
+        inbox: Inbox,
+        beginnings: Beginnings,
+        started_at: float,
+        exclude: Collection[Path] = (),
+        follow_s: float = 0,
+        on_file: Callable[[int], None] = lambda size: None,
+    ) -> None:
+        super().__init__("folder watcher")
+        self.root, self.seen_until, self.missing = str(root.resolve()), -inf, False
+        self._inbox, self._beginnings, self._started_at = inbox, beginnings, started_at
+        self._exclude = {str(folder.resolve()) for folder in exclude}
+        self._follow_s, self._on_file = follow_s, on_file
+        self._mount, self._since, self._listed = "", 0.0, False
+        self._folders = {folder: _Folder() for folder in (self.root, *inbox.folders(self.root))}
+        self._followed: dict[str, tuple[str, float]] = {}
+        self._old: dict[str, SourceFile] = {}
+        self._to_sweep: deque[str] = deque()
+        self._sweep_at = time.monotonic() + SWEEP_EVERY_S
+        self._unlisted: set[str] = set()
+
+    @property
+    def has_read_backlog(self) -> bool:
+        return self._listed
+
+    def step(self) -> float:
+        start = time.monotonic()
+        if not self._is_there():
+            return LOOK_EVERY_S
+        changed = [folder for folder in self._folders if self._has_changed(folder)]
+        rest_s = _REST_RATIO * (time.monotonic() - start)
+        self._follow()
+        self._visit(changed)
+        self.seen_until = start
+        if not self._listed:
+            self._read_backlog()
+            return 0
+        self._sweep()
+        return min(max(LOOK_EVERY_S, rest_s), _LONGEST_REST_S)
+
+    def _is_there(self) -> bool:
+        root, cause = Path(self.root), ""
+        try:
+            mount = str(next(path for path in (root, *root.parents) if path.is_mount()))
+            with os.scandir(root) as entries:
+                bare = mount != self._mount and not any(entries)
+        except OSError as error:
+            cause = cause_of(error)
+        else:
+            if bare and any(len(known) > len(mount) for known in self._beginnings.of(self.root)):
+                cause = "its share is not mounted"
+            elif mount != self._mount:
+                now = time.time() if self._mount or self.missing else self._started_at
+                self._since = self._beginnings.begin(self.root, mount, now)
+                self._mount, self._listed = mount, self._inbox.is_listed(self.root, self._since)
+        if cause and not self.missing:
+            log.warning("Cannot watch %s for now (%s)", self.root, cause)
+        elif self.missing and not cause:
+            log.info("Watching %s again", self.root)
+            self._inbox.reopen("failed")
+        self.missing = bool(cause)
+        return not cause
+
+    def _has_changed(self, folder: str) -> bool:
+        self.beat()
+        known, now = self._folders[folder], time.monotonic()
+        stamp = _folder_stamp(folder)
+        if stamp is None or stamp != known.stamp:
+            known.stamp, known.recheck_at = stamp, 0
+        return now >= known.recheck_at
+
+    def _visit(self, folders: list[str]) -> None:
+        """Bring the inbox up to date with these folders, and with any new ones in them."""
+        old: list[tuple[float, SourceFile]] = []
+        while folders:
+            self.beat()
+            folder = folders.pop()
+            try:
+                folders += self._list(folder, old)
+            except OSError as error:
+                # One bad folder must not hide the others. The sweep comes back to it.
+                self._cannot_list(folder, cause_of(error))
+        self._old |= {file.url: file for _, file in sorted(old)}
+
+    def _list(self, folder: str, old: list[tuple[float, SourceFile]]) -> list[str]:
+        known = self._folders.setdefault(folder, _Folder(_folder_stamp(folder), 0))
+        known.recheck_at = inf if known.recheck_at else time.monotonic() + _COARSEST_CLOCK_S
+        entries, inside = list_folder(folder)
+        if known.stamp is None and folder != self.root:
+            del self._folders[folder]
+        elif any(isinstance(one, Failed) and one.source == folder for one in entries):
+            raise PermissionError
+        self._unlisted.discard(folder)
+        stamps = self._inbox.stamps(folder)
+        for file in (one for one in entries if isinstance(one, SourceFile)):
+            if stamps.pop(file.url, None) == file.stamp or self._old.get(file.url) == file:
+                continue
+            if not self._listed and (changed_at := _changed_at(file)) < self._since:
+                old.append((changed_at, file))
+            else:
+                self._note(file, old=False)
+        with self._inbox.batch():
+            for gone in stamps:
+                self._inbox.remove(gone)
+        real = dict.fromkeys(map(os.path.realpath, inside))
+        return [path for path in real if path not in self._folders and path not in self._exclude]
+
+    def _cannot_list(self, folder: str, cause: str) -> None:
+        if not self._unlisted:
+            log.warning("A folder under %s cannot be read (%s)", self.root, cause)
+        self._unlisted.add(folder)
+
+    def _note(self, file: SourceFile, old: bool) -> None:
+        self.beat()
+        self._old.pop(file.url, None)
+        self._inbox.add(self.root, file, read_contents(file), old)
+        if not old:
+            earlier = self._followed.get(file.url)
+            self._followed[file.url] = file.stamp, time.monotonic() + self._follow_s
+            if not earlier:
+                self._on_file(file.size)
+
+    def _follow(self) -> None:
+        now = time.monotonic()
+        self._followed = {path: seen for path, seen in self._followed.items() if seen[1] > now}
+        for path, (stamp, _) in list(self._followed.items()):
+            self.beat()
+            try:
+                status = Path(path).stat()
+            except OSError:
+                del self._followed[path]
+                continue
+            if local_stamp(status) != stamp:
+                self._note(SourceFile(path, None, status.st_size, local_stamp(status)), old=False)
+
+    def _read_backlog(self) -> None:
+        """The newest first, since those may be the start of a series that is still arriving."""
+        deadline = time.monotonic() + _BACKLOG_TURN_S
+        while self._old and time.monotonic() < deadline:
+            self._note(self._old.popitem()[1], old=True)
+        if not self._old:
+            self._inbox.set_listed(self.root, self._since)
+            self._listed, self._old = True, {}
+
+    def _sweep(self) -> None:
+        while (start := time.monotonic()) >= self._sweep_at:
+            self._to_sweep = self._to_sweep or deque(self._folders)
+            if (folder := self._to_sweep.popleft()) in self._folders:
+                self._visit([folder])
+            rest_s = _REST_RATIO * (time.monotonic() - start)
+            self._sweep_at = max(self._sweep_at, start - _LONGEST_REST_S) + rest_s
+            if not self._to_sweep:
+                self._sweep_at = max(self._sweep_at, start + SWEEP_EVERY_S)
+
+
+def _folder_stamp(folder: str) -> tuple[int, ...] | None:
+    """None for a folder that is gone."""
+    try:
+        status = os.stat(folder)  # noqa: PTH116 (a Path costs more than the call)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError:
+        return ()
+    return status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size
+
+
+def _changed_at(file: SourceFile) -> float:
+    """A copy can keep its original's modification time, but not this one."""
+    try:
+        return os.stat(file.url).st_ctime  # noqa: PTH116
+    except OSError:
+        return 0.0

@@ -1,0 +1,35 @@
+"""What `quietct resend` asks of the service, which alone may change the ledger."""
+
+import json
+import time
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from upath import UPath
+
+from quietct.storage import list_names, remove, write_file
+from quietct_actors.cluster.places import Places
+
+
+@dataclass(frozen=True)
+class Request:
+    """With no `destination`, a result goes where it has been sent, or else where most go."""
+
+    action: Literal["resend", "dismiss"]
+    name: str
+    destination: str | None = None
+
+    def leave(self, out: UPath) -> None:
+        file = Places(out).service.requests / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
+        write_file(file, json.dumps(vars(self)).encode(), private=True)
+
+
+def take_requests(out: UPath) -> Iterator[Request]:
+    """The oldest first. Each is removed when the next is asked for, so none is lost."""
+    folder = Places(out).service.requests
+    for name in list_names(folder):
+        if name.endswith(".json"):
+            yield Request(**json.loads((folder / name).read_bytes()))
+            remove(folder / name)

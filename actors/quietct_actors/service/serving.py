@@ -1,0 +1,220 @@
+"""The service: the archive run's engine and ledger, with what brings scans and takes results."""
+
+import logging
+import sqlite3
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from upath import UPath
+
+from quietct.errors import InputError
+from quietct.storage import is_local, locate, make_folder, remove_partial_files, storage_faults
+from quietct_actors.cluster.connection import Cluster, connect
+from quietct_actors.cluster.places import Places
+from quietct_actors.service.alerts import KINDS, Alert, Alerts
+from quietct_actors.service.archive import Archive, open_archive, state_file
+from quietct_actors.service.disks import Disks
+from quietct_actors.service.engine import Engine
+from quietct_actors.service.housekeeping import Housekeeping
+from quietct_actors.service.incoming.beginnings import Beginnings
+from quietct_actors.service.incoming.history import Histories
+from quietct_actors.service.incoming.inbox import Inbox
+from quietct_actors.service.incoming.intake import Horizon, Intake
+from quietct_actors.service.incoming.receiver import Receiver
+from quietct_actors.service.incoming.revisions import Revisions
+from quietct_actors.service.incoming.spool import Spool
+from quietct_actors.service.incoming.watcher import Watcher
+from quietct_actors.service.ledger import Ledger
+from quietct_actors.service.loop import Loop
+from quietct_actors.service.metrics import ServiceMetrics
+from quietct_actors.service.outgoing.courier import Courier
+from quietct_actors.service.outgoing.delivery import Delivery
+from quietct_actors.service.outgoing.outbox import Outbox
+from quietct_actors.service.record import Record
+from quietct_actors.service.retention import Expiry
+from quietct_actors.service.settings import ServiceSettings
+
+if TYPE_CHECKING:
+    from quietct_actors.cluster.workers import Workers
+
+log = logging.getLogger(__name__)
+STUCK_AFTER_S = 120.0
+_FOLLOW_S = 60.0
+_STOP_WITHIN_S = 3.0
+
+
+def serve(settings: ServiceSettings, cluster: Cluster, backfill: bool, started_at: float) -> None:
+    """Run until interrupted. Call this on the main thread. Files older than the start are old."""
+    with open_service(settings, backfill, started_at) as service, connect(cluster) as workers:
+        service.run(workers)
+
+
+@contextmanager
+def open_service(
+    settings: ServiceSettings, backfill: bool, started_at: float
+) -> Iterator["Service"]:
+    """Scans come in and results go out from here on, so a sender never waits for Ray to start."""
+    faults: tuple[type[Exception], ...] = (*storage_faults(), sqlite3.Error)
+    with open_archive(locate(settings.out), settings.state) as archive, ExitStack() as stack:
+        try:
+            service = Service(settings, archive, backfill, started_at)
+        except faults as error:
+            raise InputError(f"cannot use out, spool or state: {error}") from error
+        stack.callback(service.stop)
+        if settings.metrics_port:
+            probes = {"/healthz": service.why_unhealthy, "/readyz": service.why_not_ready}
+            place = settings.metrics_port, settings.metrics_host
+            stack.enter_context(service.metrics.exported(*place, probes))
+        if service.spool and settings.listen:
+            receiver = Receiver(settings, service.spool, service.disks, service.metrics)
+            stack.enter_context(receiver.listening())
+        service.start()
+        yield service
+
+
+class Service:
+    def __init__(
+        self, settings: ServiceSettings, archive: Archive, backfill: bool, started_at: float
+    ) -> None:
+        self._settings = settings
+        self._workers: Workers | None = None
+        out, places = archive.out, Places(archive.out).service
+        for folder in places:
+            make_folder(folder, private=True)
+            remove_partial_files(folder)
+        self.metrics, beginnings = ServiceMetrics(), Beginnings(out)
+        index = partial(state_file, out, settings.state)
+        alerts = Ledger(places.alerts, Alert, index("alerts"))
+        deliveries = Ledger(places.deliveries, Delivery, index("deliveries"))
+        archive.ledgers += [alerts, deliveries]
+        self.alerts = Alerts(alerts)
+        self.outbox = Outbox(deliveries, self.alerts)
+        self.inbox = Inbox(index("inbox"), beginnings.begin("", "", started_at), settings.settle)
+        if backfill:
+            self.inbox.backfill()
+
+        disks = {"out": Path(out.path)} if is_local(out) else {}
+        spool = settings.spool or Path(Places(out).root.path, "spool")
+        self.spool = None
+        if settings.listen or spool.is_dir():
+            self.spool, disks["spool"] = Spool(spool, self.inbox), spool
+        self.disks = Disks(disks, settings.min_free_gb * 1e9)
+
+        watcher = partial(Watcher, inbox=self.inbox, beginnings=beginnings, started_at=started_at)
+        # A power cut can cost the inbox its last entries, but not the spool its files.
+        spooled = [watcher(self.spool.series)] if self.spool else []
+        while any(not one.step() for one in spooled):
+            pass
+        self.watchers = [
+            watcher(
+                folder,
+                exclude=[*disks.values(), index("inbox").parent],
+                follow_s=settings.gap_settle_s + _FOLLOW_S,
+                on_file=partial(self.metrics.count_received, "folder"),
+            )
+            for folder in settings.watch
+        ]
+        for one in self.watchers:
+            if not (Path(one.root).is_dir() or beginnings.of(one.root)):
+                raise InputError(f"watch is {one.root}, which is no folder: check the path")
+        self.inbox.keep_only([one.root for one in (*spooled, *self.watchers)])
+
+        self._ended: deque[tuple[Record, bool]] = deque()
+        self.engine = Engine(archive, self._on_end, self.metrics)
+        self._intake = Intake(
+            settings,
+            backfill,
+            self.inbox,
+            self._horizons,
+            self.spool.sender_of if self.spool else lambda _: "",
+            self.engine,
+            self._ended,
+            Revisions(Histories(out), self.outbox, self.alerts),
+        )
+        expiry = Expiry(settings.retention, archive, self.inbox, self.spool, self.outbox)
+        self._loops: list[Loop] = [
+            *self.watchers,
+            self._intake,
+            Housekeeping(settings, expiry, self.alerts),
+            *(
+                Courier(name, destination, settings.aet, out, self.outbox, self.metrics)
+                for name, destination in settings.all_destinations.items()
+            ),
+        ]
+        self._started: list[Loop] = []
+        self._report_on_state()
+
+    def start(self) -> None:
+        for loop in self._loops:
+            loop.start()
+            self._started.append(loop)
+        if listen := self._settings.listen:
+            log.info("Listening as %s on %s", self._settings.aet, listen)
+        for watcher in self.watchers:
+            log.info("Watching %s", watcher.root)
+
+    def run(self, workers: "Workers") -> None:
+        folders = [UPath(folder) for folder in self.disks.places.values()]
+        workers.get_ready(self._settings.method, folders, self.engine.archive.out)
+        self.engine.last_turn, self._workers = time.monotonic(), workers
+        log.info("Ready, with %d workers", workers.cores)
+        try:
+            self.engine.run(workers)
+        finally:
+            self._workers = None
+
+    def stop(self) -> None:
+        deadline = time.monotonic() + _STOP_WITHIN_S
+        for loop in self._started:
+            loop.stop()
+        for loop in self._started:
+            loop.join(deadline)
+
+    def why_unhealthy(self) -> str | None:
+        beats = {f"the {loop.name} is stuck": loop.last_beat for loop in self._started}
+        if workers := self._workers:
+            beats["the engine is stuck"] = self.engine.last_turn
+            beats["Ray does not answer"] = workers.last_heard
+        overdue = time.monotonic() - STUCK_AFTER_S
+        return next((fault for fault, beat in beats.items() if beat < overdue), None)
+
+    def why_not_ready(self) -> str | None:
+        if not (self._workers and self._workers.cores):
+            return "Ray is not up"
+        return self.why_unhealthy() or ("the disk is low" if self.disks.low() else None)
+
+    def _on_end(self, record: Record, is_news: bool) -> None:
+        self._ended.append((record, is_news))
+        self._intake.wake()
+
+    def _horizons(self) -> Iterator[Horizon]:
+        """The fresh before the old."""
+        received = [str(self.spool.series)] if self.spool else []
+        for old in (False, True):
+            yield from (Horizon(root, old, time.monotonic()) for root in received)
+            for watcher in self.watchers:
+                if not old or watcher.has_read_backlog:
+                    yield Horizon(watcher.root, old, watcher.seen_until)
+
+    def _report_on_state(self) -> None:
+        metrics, engine, outbox = self.metrics, self.engine, self.outbox
+        engine.holds_backlog = self.disks.low
+        engine.archive.progress = lambda: replace(
+            engine.progress(), series_settling=self.inbox.count("settling")
+        )
+        metrics.ready.set_function(lambda: not self.why_not_ready())
+        metrics.settling.set_function(lambda: self.inbox.count("settling"))
+        metrics.folders_missing.set_function(lambda: sum(one.missing for one in self.watchers))
+        metrics.deliveries_waiting.set_function(lambda: len(outbox.waiting()))
+        metrics.oldest_delivery.set_function(lambda: outbox.oldest_wait_s)
+        metrics.min_free.set(self.disks.min_free_bytes)
+        for place in self.disks.places:
+            metrics.free.labels(place).set_function(partial(self.disks.free_bytes, place))
+        for kind in KINDS:
+            metrics.attention.labels(kind).set_function(partial(self.alerts.count, kind))

@@ -1,0 +1,229 @@
+"""From files that arrive to series in the PACS: repeats, revisions, corrections and old scans."""
+
+import shutil
+import time
+
+import numpy as np
+import pydicom
+import pytest
+from pydicom.uid import RLELossless, generate_uid
+
+import quietct
+from tests.archives import SPACING_MM, noisy_body
+from tests.in_process import InProcess
+from tests.service.serving import series
+
+
+def edited(files, **attributes):
+    images = [pydicom.dcmread(file) for file in files]
+    for image in images:
+        image.update(attributes)
+    return images
+
+
+def sizes(pacs):
+    return [len(images) for images in pacs.series().values()]
+
+
+def test_a_series_reaches_the_pacs_denoised_and_in_its_study(served, pacs, tmp_path):
+    files = series(tmp_path / "ct")
+    assert served.start().send(files[::-1]) == [0] * 4
+    served.at_rest()
+    expected = quietct.denoise(noisy_body(1, 4, 32), SPACING_MM, "wiener", strength=0.5)
+    arrived = [image.pixel_array + image.RescaleIntercept for image in pacs.images]
+    np.testing.assert_array_equal(arrived, np.rint(expected))
+    assert {one.StudyInstanceUID for one in pacs.images} == {edited(files)[0].StudyInstanceUID}
+    (receipt,) = served.status()["deliveries"]
+    assert (receipt["state"], receipt["series_uid"]) == ("delivered", *pacs.series())
+    served.until(lambda: receipt["name"] in (served.out / "index.html").read_text())
+
+
+def test_repeats_of_any_kind_are_denoised_and_sent_once(served, pacs, tmp_path):
+    files = series(tmp_path / "ct")
+    served.start().send(files)
+    served.at_rest()
+    compressed, renumbered = edited(files), edited(files)
+    for one, other in zip(compressed, renumbered, strict=True):
+        one.compress(RLELossless, generate_instance_uid=False)
+        other.SOPInstanceUID = generate_uid()
+    for repeat in (files, files[:1], compressed, renumbered, pacs.images[:]):
+        assert not any(served.send(repeat))
+    shutil.copytree(tmp_path / "ct", served.inbox / "ct")
+    shutil.copytree(served.out / f"{served.results()[0]}.dicom", served.inbox / "ours")
+    served.at_rest()
+    assert (served.denoised(), sizes(pacs), served.alerts()) == ([1], [4], set())
+
+
+def test_a_late_slice_gives_a_whole_revision(served, pacs, tmp_path):
+    files = series(tmp_path / "ct", slices=6)
+    served.start()
+    for part in (files[:4], files[4:5], files[5:]):
+        served.send(part)
+        served.at_rest()
+    firsts = [images[0] for images in pacs.series().values()]
+    assert sizes(pacs) == [4, 5, 6]
+    assert [one.SeriesDescription[18:23] for one in firsts] == ["Simul", "REV 1", "REV 2"]
+    assert len({one.SeriesNumber for one in firsts}) == 3
+    assert len({one.SOPInstanceUID for one in pacs.images}) == 15
+
+
+def test_a_revision_withdraws_what_the_pacs_has_not_seen(served, pacs, tmp_path):
+    files = series(tmp_path / "ct", slices=5)
+    pacs.stop()
+    served.start()
+    for part in (files[:4], files[4:]):
+        served.send(part)
+        served.at_rest(deliveries=1)
+    pacs.start()
+    served.at_rest()
+    assert sizes(pacs) == [5]
+
+
+def test_a_series_with_a_gap_waits_longer(served, pacs, tmp_path):
+    holed, whole = series(tmp_path / "1", 1, slices=6), series(tmp_path / "2", 2)
+    served.start(gap_settle=1000).send([*holed[:3], *holed[4:], *whole])
+    served.until(lambda: sizes(pacs) == [4])
+    assert served.status()["series_settling"] == served.metric("settling_series") == 1
+    served.send(holed[3:4])
+    served.at_rest()
+    assert sizes(pacs) == [4, 6]
+    assert "REV" not in pacs.images[-1].SeriesDescription
+
+
+def test_a_gap_that_stays_is_flagged_and_sent(served, pacs, tmp_path):
+    files = series(tmp_path / "ct", slices=7)
+    served.start(gap_settle=0.4).send([*files[:3], *files[4:]])
+    served.at_rest()
+    assert (sizes(pacs), served.metric("flags_total", check="gaps")) == ([6], 1)
+
+
+def test_a_late_slice_whose_siblings_are_gone_is_held(served, pacs, tmp_path):
+    files = series(tmp_path / "ct", slices=9)
+    served.start("[retention]\nreceived_days = 0").send(files[:4])
+    served.until(lambda: pacs.images and not served.spooled())
+    served.send(files[:1])
+    assert served.at_rest().alerts() == set()
+    served.send(files[4:])
+    assert served.at_rest().alerts() == {("late_slice", *served.results())}
+    assert (sizes(pacs), served.metric("attention", kind="late_slice")) == ([4], 1)
+    assert len(served.spooled()) >= 5
+    served.send(files)
+    assert (served.at_rest().alerts(), sizes(pacs)) == (set(), [4, 9])
+
+
+@pytest.mark.parametrize("first_was_sent", [True, False])
+def test_a_corrected_patient_gets_a_new_result(served, pacs, tmp_path, first_was_sent):
+    files = series(tmp_path / "ct")
+    if not first_was_sent:
+        pacs.stop()
+    served.start().send(files)
+    (stale,) = served.at_rest(deliveries=int(not first_was_sent)).results()
+    served.send(edited(files, PatientID="RIGHT", PatientName="Right^One"))
+    if not first_was_sent:
+        served.at_rest(deliveries=1)
+        pacs.start()
+    assert served.at_rest().alerts() == {("stale", stale)}
+    patients = [images[0].PatientID for images in pacs.series().values()]
+    assert patients == ["SIMULATED"] * first_was_sent + ["RIGHT"]
+
+
+def test_two_patients_with_the_same_uids_are_no_correction(served, pacs, tmp_path):
+    files = series(tmp_path / "ct")
+    other = edited(files, PatientID="OTHER")
+    for image in other:
+        image.PixelData = image.pixel_array[::-1].tobytes()
+    served.start().send([*files, *other])
+    assert (served.at_rest().alerts(), sizes(pacs)) == (set(), [4, 4])
+
+
+def test_files_replaced_by_other_pixels_give_a_revision(served, pacs):
+    served.start()
+    files = series(served.inbox)
+    (stale,) = served.at_rest().results()
+    (image,) = edited(files[:1])
+    image.PixelData = image.pixel_array[::-1].tobytes()
+    image.save_as(files[0])
+    assert (served.at_rest().alerts(), sizes(pacs)) == ({("stale", stale)}, [4, 4])
+    assert "REV 1" in pacs.images[-1].SeriesDescription
+
+
+def test_nothing_old_is_sent_without_backfill(served, pacs, monkeypatch):
+    series(served.inbox / "old", 1)
+    series(served.inbox / "left", 2, SeriesDescription="Left")
+    served.start("[[rules]]\ndescription = 'left'\ntake = false")
+    series(served.inbox / "new", 3)
+    served.at_rest()
+    assert (sorted(served.denoised()), len(pacs.series())) == ([1, 3], 1)
+
+    (served.inbox / "old").rename(served.inbox / "renamed")
+    served.at_rest().restart(strength=0.4).at_rest().stop()
+    assert served.denoised() == []
+    shutil.rmtree(served.folder / "state")
+    served.start(strength=0.4).at_rest().stop()
+    assert served.denoised() == []
+    shutil.rmtree(served.out)
+    served.start().at_rest()
+    assert (sorted(served.denoised()), len(pacs.images)) == ([1, 2, 3], 4)
+
+    pacs.images.clear()
+    served.restart(backfill=True).at_rest().restart(backfill=True).at_rest()
+    assert (served.denoised(), sizes(pacs)) == ([], [4, 4, 4])
+
+
+def test_what_came_while_it_was_down_is_sent(served, pacs, tmp_path):
+    series(tmp_path / "staged", 1)
+    served.start().at_rest().stop()
+    (tmp_path / "staged").rename(served.inbox / "moved")
+    series(served.inbox / "copied", 2)
+    served.start().at_rest()
+    assert sizes(pacs) == [4, 4]
+
+
+def test_what_was_acknowledged_outlasts_a_restart_and_the_index(served, pacs, tmp_path):
+    served.start(settle=1000).send(series(tmp_path / "ct"))
+    served.stop()
+    shutil.rmtree(served.folder / "state")
+    served.start().at_rest()
+    assert sizes(pacs) == [4]
+
+
+def test_a_fresh_scan_passes_the_backlog(served, pacs, tmp_path):
+    for number in range(1, 9):
+        series(served.inbox / str(number), number)
+    fresh = series(tmp_path / "ct", 99)
+
+    def until_it_is_queued(*_):
+        while served.metric("queued_scans") < 9 and not pacs.images and not served.denoised():
+            time.sleep(0.02)
+
+    served.start(workers=InProcess(before=until_it_is_queued))
+    served.until(lambda: served.metric("queued_scans") == 8)
+    served.send(fresh)
+    served.at_rest()
+    assert served.denoised().index(99) <= 2
+
+
+def test_rules_choose_what_is_taken_how_and_where_it_goes(served, pacs, tmp_path):
+    rules = f"""
+        [[rules]]
+        description = ["scout", "topo*gram"]
+        take = false
+        [[rules]]
+        sender = "CT2"
+        forward = []
+        [[rules]]
+        kernel = "B70"
+        thickness_mm = [1, 3]
+        method = "tv"
+        [[rules]]
+        thickness_mm = 2
+        forward = "{pacs.address}"
+    """
+    served.start(rules, forward=pacs.address)
+    served.send(series(tmp_path / "1", 1, SeriesDescription="Topo 0.6 Gram"))
+    served.send(series(tmp_path / "2", 2), title="CT2")
+    served.send(series(tmp_path / "3", 3, ConvolutionKernel="B70f"))
+    served.send(series(tmp_path / "4", 4))
+    made = [name.rpartition("-")[0] for name in served.at_rest().results()]
+    assert made == ["series2-wiener", "series3-tv", "series4-wiener"]
+    assert {image.SeriesNumber % 1000 for image in pacs.images} == {4}
