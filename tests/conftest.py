@@ -25,13 +25,13 @@ def real_data():
     return folder
 
 
+def find_program(name, package):
+    """Finds another project's program, passing over namesakes in the virtual environment."""
+    folders = [f for f in os.get_exec_path() if not (Path(f).parent / "pyvenv.cfg").exists()]
+    path = shutil.which(name, path=os.pathsep.join([*folders, "/usr/sbin"]))
+    return path or missing(f"needs the program {name}: install the package {package}")
+
+
 @pytest.fixture(scope="session")
 def program():
-    """Finds another project's program, passing over namesakes in the virtual environment."""
-
-    def find(name, package):
-        folders = [f for f in os.get_exec_path() if not (Path(f).parent / "pyvenv.cfg").exists()]
-        path = shutil.which(name, path=os.pathsep.join([*folders, "/usr/sbin"]))
-        return path or missing(f"needs the program {name}: install the package {package}")
-
-    return find
+    return find_program
