@@ -1,5 +1,6 @@
 """What the scripts that run whole archives share."""
 
+import shlex
 import subprocess
 import sys
 import time
@@ -37,14 +38,18 @@ class Cost:
 
 
 def measure_run(archive: Path, out: Path, *options: object) -> Cost:
-    """Time one `quietct denoise`, with the peak memory that Linux keeps for each process."""
+    return measure(denoise_command(archive, out, *options))
+
+
+def measure(command: list[str]) -> Cost:
+    """Time a command, with the peak memory that Linux keeps for each process."""
     cost, start = Cost(), time.perf_counter()
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    driver = psutil.Popen(denoise_command(archive, out, *options), **quiet)
+    driver = psutil.Popen(command, **quiet)
     while True:
         with suppress(psutil.TimeoutExpired):
             if status := driver.wait(0.25):
-                sys.exit(f"quietct denoise ended with status {status}")
+                sys.exit(f"{shlex.join(command)} ended with status {status}")
             cost.seconds = time.perf_counter() - start
             return cost
         cost.driver_seconds = sum(driver.cpu_times()[:2])

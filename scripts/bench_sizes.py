@@ -1,81 +1,82 @@
-"""Time the researcher's interfaces on simulated scans of many sizes, with their peak memory.
+"""Time the researcher's commands on scans of many sizes, with their peak memory.
 
-python scripts/bench_sizes.py [--only compare qa mca ...] [--shapes 16x512x512 ...]
+python scripts/bench_sizes.py DATA_FOLDER [--only compare qa mca ...] [--shapes 16x512x512 ...]
 
-Each cell is a process of its own, on every core, with its start-up.
+Each cell is a whole command on every core, with its start-up, and the memory of its largest
+process. The scans are the real one, cut or mirrored to size, and a phantom with two rods.
 """
 
 import argparse
 import os
-import subprocess
-import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from archives import QUIETCT, denoise_command
-from real_data import processor
+from archives import QUIETCT, denoise_command, measure
+from real_data import SCAN, processor, read_series
 from tables import print_table
 
-import quietct
-from quietct.methods import DEFAULT, NAMES
+from quietct.methods import NAMES
 from quietct.phantom.dicom import write_series
 
-SHAPES = ["1x512x512", "16x512x512", "16x333x517", "16x1024x1024", "128x256x256", "1280x256x256"]
-ARRAY_CALL = "import numpy, quietct; quietct.denoise(numpy.load('body.npy'), method={!r})"
-JOBS = {
-    "compare": [*QUIETCT, "compare", "out", "body"],
-    "report": [*QUIETCT, "report", "out", "--redo"],
-    "qa": [*QUIETCT, "qa", "phantom"],
-    "qa --insert": [*QUIETCT, "qa", "body", "--insert"],
-} | {name: [sys.executable, "-c", ARRAY_CALL.format(name)] for name in NAMES if name != DEFAULT}
+SHAPES = ["1x512x512", "16x333x517", "16x1024x1024", "128x256x256", "1280x256x256"]
+COMMANDS = ["compare", "report", "qa", "qa --insert"]
+FIELD_MM = 250
 
 
-def write_inputs(folder, count, height, width):
-    """A body, which repeats after 16 slices, and a water phantom with two rods."""
-    scan = quietct.simulate(min(count, 16), width)
-    rows = slice((width - height) // 2, (width + height) // 2)
-    body = np.pad(scan.noisy[:, rows], [(0, count - len(scan.noisy)), (0, 0), (0, 0)], "symmetric")
-    np.save(folder / "body.npy", np.int16(body))
-    write_series(folder / "body", body, scan.spacing_mm)
-    y, x = (np.indices((width, width))[:, rows] - width / 2) * scan.spacing_mm[1]
-    phantom = np.random.default_rng(0).normal(-1000, 10, body.shape)
-    for x_mm, radius_mm, hu in [(0, 100, 1000), (-50, 8, 300), (50, 8, -100)]:
-        phantom += hu * (np.hypot(y, x - x_mm) < radius_mm)
-    write_series(folder / "phantom", phantom, scan.spacing_mm)
+def resized(hu, shape):
+    """The middle of the volume, mirrored where it is too small."""
+    spare = np.subtract(hu.shape, shape)
+    middle = hu[tuple(slice(max(n, 0) // 2, None) for n in spare)][tuple(map(slice, shape))]
+    return np.pad(middle, [(0, max(-n, 0)) for n in spare], "symmetric")
 
 
-def measure(command, folder):
-    # A child of this process would start with its peak memory, so a fresh one stands between.
-    watcher = (
-        "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, "
-        "stdout=s.DEVNULL); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    start = time.perf_counter()
-    peak_kb = subprocess.check_output([sys.executable, "-c", watcher, *command], cwd=folder)
-    return f"{time.perf_counter() - start:.1f} s, {int(peak_kb) / 1000:.0f} MB"
+def write_phantom(folder, shape):
+    pixel_mm = FIELD_MM / min(shape[1:])
+    y, x = (np.indices(shape[1:]) - np.reshape(shape[1:], (2, 1, 1)) / 2) * pixel_mm
+    parts = [(0, 100, 1000), (-50, 8, 300), (50, 8, -100)]
+    clean = sum(hu * (np.hypot(y, x - x_mm) < radius_mm) for x_mm, radius_mm, hu in parts) - 1000
+    noise = 10 * np.random.default_rng(0).standard_normal(shape, np.float32)
+    write_series(folder, noise + np.float32(clean), (2, pixel_mm, pixel_mm))
 
 
-def column(shape, jobs):
+def command(job, folder):
+    body, out = folder / "body", folder / "out"
+    if job in NAMES:
+        return denoise_command(body, folder / job, "--method", job)
+    if job in ("compare", "report") and not out.exists():
+        measure(denoise_command(body, out, "--method", "wiener", "--no-report"))
+    words = {
+        "compare": ["compare", next(out.glob("*.ome.zarr"), ""), body],
+        "report": ["report", out],
+        "qa": ["qa", folder / "phantom", "-o", folder],
+        "qa --insert": ["qa", body, "--insert", "-o", folder],
+    }
+    return [*QUIETCT, *map(str, words[job])]
+
+
+def column(hu, spacing_mm, shape, jobs):
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        write_inputs(folder, *map(int, shape.split("x")))
-        if {"compare", "report"} & set(jobs):
-            options = "--method", "wavelet", "--no-report"
-            denoise = denoise_command(folder / "body", folder / "out", *options)
-            subprocess.run(denoise, check=True, capture_output=True)
-        return [measure(JOBS[job], folder) for job in jobs]
+        write_series(folder / "body", resized(hu, shape), spacing_mm)
+        if "qa" in jobs:
+            write_phantom(folder / "phantom", shape)
+        costs = [measure(command(job, folder)) for job in jobs]
+    return [f"{c.seconds:.1f} s, {max(c.driver_mb, c.worker_mb):.0f} MB" for c in costs]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=JOBS, default=list(JOBS))
-    parser.add_argument("--shapes", nargs="+", default=SHAPES, help="none taller than it is wide")
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs="+", choices=[*NAMES, *COMMANDS])
+    parser.add_argument("--shapes", nargs="+", default=SHAPES)
     arguments = parser.parse_args()
-    columns = [column(shape, arguments.only) for shape in arguments.shapes]
-    rows = zip([f"`{job}`" for job in arguments.only], *columns, strict=True)
-    print_table(f"{os.cpu_count()} cores of {processor()}", ["", *arguments.shapes], rows)
+    jobs, scan = arguments.only or [*NAMES, *COMMANDS], read_series(arguments.data / SCAN)
+    shapes = [tuple(map(int, shape.split("x"))) for shape in arguments.shapes]
+    columns = [column(*scan, shape, jobs) for shape in shapes]
+    names = [f"`denoise --method {job}`" if job in NAMES else f"`{job}`" for job in jobs]
+    rows = zip(names, *columns, strict=True)
+    print_table(f"{os.cpu_count()} cores of {processor()}", ["Command", *arguments.shapes], rows)
 
 
 if __name__ == "__main__":
