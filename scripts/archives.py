@@ -1,6 +1,5 @@
 """What the scripts that run whole archives share."""
 
-import shlex
 import subprocess
 import sys
 import time
@@ -41,20 +40,21 @@ def measure_run(archive: Path, out: Path, *options: object) -> Cost:
     return measure(denoise_command(archive, out, *options))
 
 
-def measure(command: list[str]) -> Cost:
+def measure(command: list[object]) -> Cost:
     """Time a command, with the peak memory that Linux keeps for each process."""
     cost, start = Cost(), time.perf_counter()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    driver = psutil.Popen(command, **quiet)
-    while True:
-        with suppress(psutil.TimeoutExpired):
-            if status := driver.wait(0.25):
-                sys.exit(f"{shlex.join(command)} ended with status {status}")
-            cost.seconds = time.perf_counter() - start
-            return cost
+    driver = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    while driver.poll() is None:
         cost.driver_seconds = sum(driver.cpu_times()[:2])
         cost.driver_mb = max(cost.driver_mb, _peak_mb(driver))
         cost.worker_mb = max([cost.worker_mb, *map(_peak_mb, titled(driver, "ray::"))])
+        # Looking costs a few milliseconds, so a long run is looked at less often.
+        with suppress(psutil.TimeoutExpired):
+            driver.wait(min((time.perf_counter() - start) / 20, 0.5))
+    if driver.returncode:
+        sys.exit(f"{command} ended with status {driver.returncode}")
+    cost.seconds = time.perf_counter() - start
+    return cost
 
 
 def _peak_mb(process: psutil.Process) -> float:

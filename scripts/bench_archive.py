@@ -1,19 +1,23 @@
-"""How archive runs scale: python scripts/bench_archive.py DATA MEASURE... (Linux, two cores)."""
+"""How archive runs scale: python scripts/bench_archive.py DATA [--only MEASURE...]
+
+It needs Linux and two cores, and takes a quarter of an hour.
+"""
 
 import argparse
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from archives import measure_run
+from archives import QUIETCT, measure, measure_run
 from real_data import processor, read_series
+from tables import print_table
 
 import quietct
 from quietct.phantom.dicom import write_series
 
 SPACING_MM = (2.0, 0.7, 0.7)
-TASKS_FOR_A_SMALL_SCAN = 3
 
 
 def write_archive(folder, volumes):
@@ -24,75 +28,94 @@ def write_archive(folder, volumes):
 
 def seconds_in_memory(volumes):
     """For each volume, on one core, once compiled."""
-    quietct.denoise(volumes[0][:16], SPACING_MM, workers=1)
+    quietct.denoise(volumes[0][:4], SPACING_MM, workers=1)
     start = time.perf_counter()
     for hu in volumes:
         quietct.denoise(hu, SPACING_MM, workers=1)
     return (time.perf_counter() - start) / len(volumes)
 
 
-def one_scan(hu, folder, _):
-    archive = write_archive(folder / "in", [hu])
-    best = min(measure_run(archive, folder / f"out{n}").seconds for n in range(3))
-    print(f"the default command on {len(hu)} slices: {best:.1f} s (best of 3)")
-
-
-def long_scans(hu, folder, scans):
-    archive = write_archive(folder / "in", [hu] * (scans := scans or 8))
-    ideal = seconds_in_memory([hu]) * scans
+def long_scans(hu, folder, scans=12):
+    archive = write_archive(folder / "in", [hu] * scans)
+    ideal = seconds_in_memory([hu] * 2) * scans
     one, two = (measure_run(archive, folder / f"out{n}", "--workers", n).seconds for n in (1, 2))
-    again = measure_run(archive, folder / "out2").seconds
-    start_up = measure_run(archive / "1", folder / "out2").seconds
+    again, start_up = (
+        min(measure_run(inputs, folder / "out2").seconds for _ in range(3))
+        for inputs in (archive, archive / "1")
+    )
     print(f"{scans} scans: {ideal:.1f} s in memory, {one:.1f} s on one worker, {two:.1f} s on two")
     print(f"two workers against one: {one / two:.2f} times")
     print(f"for each core, against in memory: {ideal / (2 * two):.0%}")
     rest = (again - start_up) * scans / (scans - 1)
     print(f"a second run: {again:.2f} s, or start-up aside {rest / two:.1%} of the first")
+    written = sum(file.stat().st_size for file in (folder / "out2").rglob("*"))
+    print(f"each scan: {2 * two / scans:.1f} core-seconds, {written / scans / 1e6:.0f} MB written")
 
 
-def short_scans(hu, folder, scans):
-    volumes = [hu[n % (len(hu) - 20) :][:20] for n in range(scans or 200)]
+def short_scans(hu, folder, scans=200):
+    volumes = [hu[n % (len(hu) - 20) :][:20] for n in range(scans)]
     archive = write_archive(folder / "in", volumes)
-    ideal = seconds_in_memory(volumes[:: max(len(volumes) // 8, 1)]) * len(volumes)
+    ideal = seconds_in_memory(volumes[:: max(scans // 10, 1)]) * scans
     two = measure_run(archive, folder / "out", "--workers", 2).seconds
-    print(f"{len(volumes)} scans of 20 slices: {ideal:.1f} s in memory, {two:.1f} s on two workers")
+    print(f"{scans} scans of 20 slices: {ideal:.1f} s in memory, {two:.1f} s on two workers")
     print(f"for each core, against in memory: {ideal / (2 * two):.0%}")
 
 
-def memory(hu, folder, _):
-    for copies in (1, 10):
-        archive = write_archive(
-            folder / f"in{copies}", [np.concatenate([hu, hu[::-1]] * 5)[: len(hu) * copies]]
-        )
-        cost = measure_run(archive, folder / f"out{copies}", "--workers", 2)
-        print(f"{len(hu) * copies} slices: {cost.worker_mb:.0f} MB a worker")
+def lengths(hu, folder):
+    """Each output after the first is added to the finished result."""
+    columns = {}
+    for slices in (len(hu), 10 * len(hu)):
+        volume = np.pad(hu, [(0, slices - len(hu)), (0, 0), (0, 0)], "symmetric")
+        archive, out = write_archive(folder / f"in{slices}", [volume]), folder / f"out{slices}"
+        columns[f"{slices} slices"] = {
+            "OME-Zarr": measure_run(archive, out, "--no-report"),
+            "The report": measure_run(archive, out),
+            "`--dicom`": measure_run(archive, out, "--dicom"),
+            "`--nifti`": measure_run(archive, out, "--nifti"),
+            "`status --verify`": measure([*QUIETCT, "status", out, "--verify"]),
+        }
+    print_costs(columns)
 
 
-def driver(hu, folder, scans):
-    """The scans are as small as can be, so that the driver's share is as large as can be."""
-    costs = {}
-    for count in (2, (scans := scans or 5000) // 10, scans):
-        archive = write_archive(folder / f"in{count}", [hu[:1, 240:256, 240:256]] * count)
-        options = "--method", "wiener", "--no-report", "--workers", 2
-        costs[count] = cost = measure_run(archive, folder / f"out{count}", *options)
-        each_ms = 1000 * (cost.driver_seconds - costs[2].driver_seconds) / count
-        print(
-            f"{count} scans: {cost.seconds:.0f} s; driver {cost.driver_mb:.0f} MB, "
-            f"{each_ms:.2f} ms a scan, {each_ms / TASKS_FOR_A_SMALL_SCAN:.2f} ms a task",
-            flush=True,
-        )
+def counts(hu, folder):
+    """The slices are tiny, since the driver never sees their pixels."""
+
+    def run(scans, slices):
+        archive, out = folder / f"{scans}x{slices}", folder / f"{scans}x{slices}-out"
+        write_archive(archive, [hu[:slices, 240:256, 240:256]] * scans)
+        return {
+            "`denoise`": measure_run(archive, out, "--method", "wiener", "--no-report"),
+            "`inspect`": measure([*QUIETCT, "inspect", archive]),
+            "`status --csv`": measure([*QUIETCT, "status", out, "--csv"]),
+        }
+
+    start_up, columns = run(2, 1)["`denoise`"].driver_seconds, {}
+    for scans, slices in [(500, 1), (5000, 1), (200, 128)]:
+        columns[name := f"{scans} scans of {slices}"] = run(scans, slices)
+        cost = columns[name]["`denoise`"]
+        each_ms = 1000 * (cost.driver_seconds - start_up) / scans
+        print(f"{name}: the driver takes {cost.driver_mb:.0f} MB, and {each_ms:.1f} ms a scan")
+    print_costs(columns)
 
 
-MEASURES = {f.__name__: f for f in (one_scan, long_scans, short_scans, memory, driver)}
+def print_costs(columns):
+    rows = defaultdict(list)
+    for costs in columns.values():
+        for job, cost in costs.items():
+            rows[job].append(f"{cost.seconds:.1f} s, {max(cost.driver_mb, cost.worker_mb):.0f} MB")
+    title = "Time, and the peak memory of the largest process"
+    print_table(title, ["", *columns], ([job, *cells] for job, cells in rows.items()))
+
+
+MEASURES = {each.__name__: each for each in (long_scans, short_scans, lengths, counts)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("measures", nargs="+", choices=MEASURES)
-    parser.add_argument("--scans", type=int, help="the size of the archives")
+    parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
     arguments = parser.parse_args()
     scan, _ = read_series(arguments.data / "scans" / "abdomen_quarter_dose")
     print(processor())
-    for name in arguments.measures:
+    for name in arguments.only:
         with tempfile.TemporaryDirectory() as scratch:
-            MEASURES[name](scan, Path(scratch), arguments.scans)
+            MEASURES[name](scan, Path(scratch))

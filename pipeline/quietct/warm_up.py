@@ -6,6 +6,7 @@ from pathlib import Path
 import numba
 import numpy as np
 from filelock import FileLock
+from llvmlite.binding import get_host_cpu_name
 
 from quietct.array_volume import ArrayVolume
 from quietct.denoising import apply_model, learn_model
@@ -15,12 +16,9 @@ from quietct.quality.slices import measure_slices
 
 
 def is_compiled(method: str) -> bool:
-    """Whether `warm_up` has run since the package last changed."""
+    """Whether `warm_up` has run on this kind of processor since the package last changed."""
     marker = _marker(method)
-    if marker is None or not marker.exists():
-        return False
-    changed = max(source.stat().st_mtime for source in Path(__file__).parent.rglob("*.py"))
-    return marker.stat().st_mtime >= changed
+    return marker is not None and marker.exists() and marker.read_text() == _last_change()
 
 
 def warm_up(method: str) -> None:
@@ -30,15 +28,19 @@ def warm_up(method: str) -> None:
         with FileLock(marker.with_suffix(".lock")):
             if not is_compiled(method):
                 _denoise_a_scrap(method)
-                marker.touch()
+                marker.write_text(_last_change())
                 return
     _denoise_a_scrap(method)
 
 
 def _marker(method: str) -> Path | None:
     folder = cache_folder()
-    name = f"{method}-{sys.implementation.cache_tag}-numba-{numba.__version__}.compiled"
-    return folder and folder / name
+    parts = method, get_host_cpu_name(), sys.implementation.cache_tag, numba.__version__
+    return folder and folder / f"{'-'.join(parts)}.compiled"
+
+
+def _last_change() -> str:
+    return str(max(source.stat().st_mtime for source in Path(__file__).parent.rglob("*.py")))
 
 
 def _denoise_a_scrap(method: str) -> None:

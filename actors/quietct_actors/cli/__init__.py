@@ -1,5 +1,7 @@
 """The `quietct` command."""
 
+import atexit
+import gc
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any
@@ -34,3 +36,5 @@ class _Commands(click.Group):
 @click.version_option(package_name="quietct")
 def main() -> None:
     """Take the noise out of low-dose CT scans. For research use: not a medical device."""
+    # Python's last search for garbage would take a quarter of a second.
+    atexit.register(gc.freeze)

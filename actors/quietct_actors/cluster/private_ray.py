@@ -14,7 +14,7 @@ import psutil
 import ray
 from joblib import cpu_count
 from ray._common.utils import get_system_memory
-from ray._private import ray_constants, services
+from ray._private import ray_constants, services, utils
 from ray._private.node import Node
 
 from quietct.errors import QuietctError
@@ -74,6 +74,8 @@ def private_ray(asked: int | None, template: Template) -> Iterator[Callable[[], 
             patches.enter_context(patch.object(services, "start_ray_process", processes.start))
             for service in _UNUSED_SERVICES:
                 patches.enter_context(patch.object(Node, service))
+            # This would import the dashboard's libraries, only to see whether they are there.
+            patches.enter_context(patch.object(utils, "get_dashboard_dependency_error"))
             ray.init(
                 address="local",
                 include_dashboard=False,

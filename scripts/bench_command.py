@@ -1,0 +1,95 @@
+"""Time the whole default command beside its peers: python scripts/bench_command.py DATA
+
+The peers need the `bench` extra. BM3D denoises one slice on each core, and its time is scaled up.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from archives import QUIETCT, denoise_command
+from joblib import cpu_count
+from real_data import processor, read_series
+from tables import print_table
+
+SIGMA_HU = 30
+NON_LOCAL_MEANS = f"""
+import sys
+from multiprocessing import get_context
+from pathlib import Path
+import numpy as np, pydicom
+from skimage.restoration import denoise_nl_means
+
+def denoise(file):
+    image = pydicom.dcmread(file)
+    hu = np.float32(image.pixel_array * image.RescaleSlope + image.RescaleIntercept)
+    return denoise_nl_means(hu, 5, 6, h={0.8 * SIGMA_HU}, sigma={SIGMA_HU}, preserve_range=True)
+
+with get_context("fork").Pool({cpu_count()}) as pool:
+    np.save(sys.argv[2], pool.map(denoise, sorted(Path(sys.argv[1]).iterdir())))
+"""
+
+
+def seconds(command, **variables):
+    # An installed package has its bytecode.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | variables
+    start = time.perf_counter()
+    subprocess.run(command, env=environment, check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def bm3d_seconds(image):
+    import bm3d
+
+    profile = bm3d.BM3DProfile()
+    profile.num_threads = 1
+    start = time.perf_counter()
+    bm3d.bm3d(image, SIGMA_HU, profile)
+    return time.perf_counter() - start
+
+
+def against_peers(scan, folder):
+    outs = (folder / f"out{number}" for number in count())
+    ours = min(seconds(denoise_command(scan, next(outs))) for _ in range(3))
+    first = seconds(denoise_command(scan, next(outs)), NUMBA_CACHE_DIR=str(folder / "kernels"))
+    script = [sys.executable, "-c", NON_LOCAL_MEANS, scan, folder / "means.npy"]
+    hu, _ = read_series(scan)
+    with ProcessPoolExecutor(cores := cpu_count()) as pool:
+        bm3d = min(pool.map(bm3d_seconds, hu[:cores])) * len(hu) / cores
+    times = {
+        "`quietct denoise`": ours,
+        "The same, the first time after installing": first,
+        "pydicom and scikit-image's non-local means": min(seconds(script) for _ in range(2)),
+        "`bm3d`": bm3d,
+    }
+    rows = [(name, f"{time:.1f}", f"{time / ours:.1f}") for name, time in times.items()]
+    print_table(f"{len(hu)} slices on {cores} cores of {processor()}", ["", "s", "Times"], rows)
+
+
+def start_ups(out):
+    commands = {
+        "import numpy": [sys.executable, "-c", "import numpy"],
+        "import quietct": [sys.executable, "-c", "import quietct"],
+        "quietct --help": [*QUIETCT, "--help"],
+        "quietct status": [*QUIETCT, "status", out],
+    }
+    times = {name: min(seconds(command) for _ in range(10)) for name, command in commands.items()}
+    rows = [
+        (f"`{name}`", f"{1000 * time:.0f}", f"{time / times['import numpy']:.1f}")
+        for name, time in times.items()
+    ]
+    print_table("With Python's start, best of 10", ["", "ms", "Times"], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    with TemporaryDirectory() as scratch:
+        against_peers(parser.parse_args().data / "scans" / "abdomen_quarter_dose", Path(scratch))
+        start_ups(Path(scratch, "out0"))
