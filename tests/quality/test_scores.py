@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import quietct
@@ -9,10 +11,12 @@ from tests.methods.images import noisy, shapes
 CLEAN = shapes(141, 50).astype(float)
 
 
-def test_scores_are_scikit_images_within_the_window():
-    image = noisy(CLEAN, 60).astype(float)
-    found = quietct.score(image, CLEAN)
-    clipped = image.clip(-160, 240), CLEAN.clip(-160, 240)
+@given(st.integers(7, 90), st.integers(7, 90), st.floats(1, 300), st.integers(-1100, 3000))
+def test_scores_are_scikit_images_within_the_window(height, width, sigma, level):
+    clean, window = shapes(height, width).T + np.float64(level), (level - 160, level + 240)
+    image = noisy(clean, sigma).astype(float)
+    found = quietct.score(image, clean, window)
+    clipped = image.clip(*window), clean.clip(*window)
     assert found.psnr == pytest.approx(peak_signal_noise_ratio(*clipped, data_range=400))
     assert found.ssim == pytest.approx(structural_similarity(*clipped, data_range=400))
 

@@ -7,15 +7,14 @@ from statistics import fmean
 
 import numpy as np
 from numpy.typing import ArrayLike
-from skimage.metrics import structural_similarity
 
 from quietct.dtypes import Doubles
 from quietct.errors import InputError
+from quietct.jit import kernel
 
 Window = tuple[float, float]
 SOFT_TISSUE_HU: Window = (-160.0, 240.0)
 SSIM_SIDE = 7
-STRIP_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -63,26 +62,41 @@ def pool(slices: Sequence[Scores], window: Window = SOFT_TISSUE_HU) -> Scores:
 
 
 def _score_slice(result: ArrayLike, reference: ArrayLike, window: Window) -> Scores:
-    ours, theirs = (np.asarray(image, np.float64).clip(*window) for image in (result, reference))
+    ours, theirs = (
+        np.ascontiguousarray(image, np.float64).clip(*window) for image in (result, reference)
+    )
     squared_error = float(np.mean((ours - theirs) ** 2))
     if not isfinite(squared_error):
         raise InputError("the images hold NaN: replace it before scoring")
-    return _scores(squared_error, _ssim(ours, theirs, window[1] - window[0]), window)
+    return _scores(squared_error, _ssim(ours, theirs, float(window[1] - window[0])), window)
 
 
+@kernel
 def _ssim(ours: Doubles, theirs: Doubles, peak: float) -> float:
-    """The same as on the whole slice, but scikit-image's many temporaries stay in the cache."""
-    overlap = SSIM_SIDE - 1
-    strips = [
-        slice(top, top + STRIP_ROWS + overlap) for top in range(0, len(ours) - overlap, STRIP_ROWS)
-    ]
-    return fmean(
-        [
-            structural_similarity(ours[s], theirs[s], win_size=SSIM_SIDE, data_range=peak)
-            for s in strips
-        ],
-        weights=[len(ours[s]) - overlap for s in strips],
-    )
+    """The mean SSIM (Wang et al., 2004) with scikit-image's defaults, in one pass."""
+    height, width = ours.shape
+    rows, columns, count = height - SSIM_SIDE + 1, width - SSIM_SIDE + 1, SSIM_SIDE**2
+    dim, faint = (0.01 * peak) ** 2, (0.03 * peak) ** 2
+    strips, total = np.empty((4, width)), 0.0
+    for top in range(rows):
+        for x in range(width):
+            a = b = squares = products = 0.0
+            for y in range(SSIM_SIDE):
+                one, other = ours[top + y, x], theirs[top + y, x]
+                a, b = a + one, b + other
+                squares, products = squares + one * one + other * other, products + one * other
+            strips[0, x], strips[1, x], strips[2, x], strips[3, x] = a, b, squares, products
+        for left in range(columns):
+            a = b = squares = products = 0.0
+            for x in range(SSIM_SIDE):
+                a, b = a + strips[0, left + x], b + strips[1, left + x]
+                squares, products = squares + strips[2, left + x], products + strips[3, left + x]
+            a, b = a / count, b / count
+            variances = (squares - count * (a * a + b * b)) / (count - 1)
+            covariance = (products - count * a * b) / (count - 1)
+            alike = (2 * a * b + dim) * (2 * covariance + faint)
+            total += alike / ((a * a + b * b + dim) * (variances + faint))
+    return total / (rows * columns)
 
 
 def _scores(squared_error: float, ssim: float, window: Window) -> Scores:
