@@ -96,7 +96,7 @@ def _ssim(ours: Doubles, theirs: Doubles, peak: float) -> float:
             covariance = (products - count * a * b) / (count - 1)
             alike = (2 * a * b + dim) * (2 * covariance + faint)
             total += alike / ((a * a + b * b + dim) * (variances + faint))
-    return total / (rows * columns)
+    return float(total / (rows * columns))
 
 
 def _scores(squared_error: float, ssim: float, window: Window) -> Scores:
