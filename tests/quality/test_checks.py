@@ -84,19 +84,15 @@ def test_padding_has_no_say(scan):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "folder", ["scans", "pairs", "exports/ge_lung_kernel", "exports/philips_cd"]
-)
-def test_default_results_of_real_scans_pass_the_checks_on_the_image(real_data, folder):
-    scans = discover([str(real_data / folder)]).scans
-    assert scans
+def test_default_results_of_real_scans_raise_no_flag(real_data):
+    scans = discover([real_data]).scans
+    assert len(scans) > 15
     for scan in scans:
         count = scan.layout.shape[0]
-        slices = range(max(count // 2 - 4, 0), min(count // 2 + 4, count))
+        slices = range(max(count // 2 - 2, 0), min(count // 2 + 3, count))
         hu, padding = scan.read(slices)
         positions_mm = scan.layout.positions_mm[slices.start : slices.stop]
         after = quietct.denoise(
             hu, scan.layout.pixel_mm, positions_mm=positions_mm, padding=padding
         )
-        found = judge(hu, after, padding)
-        assert not found.image_failed, (scan.source, found)
+        assert not judge(hu, after, padding).flags, scan.source

@@ -71,7 +71,7 @@ def _find_turn(ours: Geometry, theirs: Geometry) -> _Turn:
     voxel_mm = min(*ours.pixel_mm, *np.diff(ours.positions_mm))
     if offsets_mm[turn][worst] > min(TOLERANCE_MM, TOLERANCE_VOXELS * voxel_mm):
         raise InputError(
-            f"slice {worst} of the result, at {ours.positions_mm[worst]:.2f} mm, lies up to "
+            f"slice {worst + 1} of the result, at {ours.positions_mm[worst]:.2f} mm, lies up to "
             f"{offsets_mm[turn][worst]:.2f} mm from the reference's: "
             "give two scans with the same positions, orientation and pixel size"
         )
@@ -87,4 +87,5 @@ def _corners_mm(geometry: Geometry) -> Doubles:
 
 
 def _size(geometry: Geometry) -> str:
-    return "{} slices of {}x{}".format(*geometry.shape)
+    count, height, width = geometry.shape
+    return f"{count} slice{'s' * (count > 1)} of {height}x{width}"

@@ -1,7 +1,6 @@
 """`quietct compare`: PSNR, SSIM and RMSE of one scan against another."""
 
 import json
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from math import isfinite
@@ -33,6 +32,7 @@ def compare(result: str, reference: str, window: tuple[float, float], as_json: b
 
     Each is one scan, as DICOM, NIfTI or OME-Zarr. Slices are matched by position.
     """
+    from joblib import cpu_count
     from tqdm import tqdm
 
     from quietct.quality.comparison import compare_scans
@@ -40,7 +40,7 @@ def compare(result: str, reference: str, window: tuple[float, float], as_json: b
 
     ours, theirs = _only_scan(result), _only_scan(reference)
     positions_mm = ours.geometry.positions_mm
-    with ThreadPoolExecutor(os.cpu_count()) as threads:
+    with ThreadPoolExecutor(cpu_count()) as threads:
         scored = compare_scans(ours, theirs, window, threads.map)
         slices = list(
             tqdm(scored, total=len(positions_mm), unit="slice", disable=None, leave=False)
@@ -52,18 +52,21 @@ def compare(result: str, reference: str, window: tuple[float, float], as_json: b
         click.echo(json.dumps({**_fields(whole), "window_hu": window, "slices": rows}, indent=2))
         return
     click.echo("slice  position mm  PSNR dB    SSIM  RMSE HU")
-    for z, (position, scores) in enumerate(placed):
-        click.echo(f"{z:5}  {position:11.2f}  {_columns(scores)}")
+    for number, (position, scores) in enumerate(placed, 1):
+        click.echo(f"{number:5}  {position:11.2f}  {_columns(scores)}")
     click.echo(f"{'whole':18}  {_columns(whole)}  in {window[0]:g} to {window[1]:g} HU")
 
 
 def _only_scan(path: str) -> "Scan":
     from quietct.sources.discovery import discover
+    from quietct.sources.findings import OWN_OUTPUT
 
     found = discover([path])
     if found.failed:
         raise InputError(f"cannot read {found.failed[0].source}: {found.failed[0].reason}")
     if not found.scans:
+        if results := [each.source for each in found.skipped if each.reason == OWN_OUTPUT]:
+            raise InputError(f"{path} is a folder of results: name one, such as {results[-1]}")
         reason = f" ({found.skipped[0].reason})" if found.skipped else ""
         raise InputError(f"{path} holds no CT scan{reason}: name one series, file or result")
     if len(found.scans) > 1:
