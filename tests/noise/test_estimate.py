@@ -33,6 +33,11 @@ def test_overlapping_slices_are_found_to_share_noise(overlap, expected):
     assert estimate.slice_correlation[0] == pytest.approx(expected, abs=0.06)
 
 
+def test_the_spectrum_of_white_noise_is_flat():
+    estimate = quietct.estimate_noise(np.random.default_rng(0).normal(0, 50, (4, 512, 512)))
+    np.testing.assert_allclose(estimate.spectrum, 1, atol=0.15)
+
+
 def test_the_spectrum_has_the_shape_of_a_known_blur():
     white = np.random.default_rng(0).normal(0, 50, (512, 512))
     estimate = quietct.estimate_noise(ndimage.convolve(white, np.outer(*[[0.1, 0.8, 0.1]] * 2)))

@@ -19,6 +19,8 @@ DIRECTIONS = 8
 FREQUENCIES = np.arange(46) / 64
 TILE = 16
 FLATTEST = 0.1
+# Ring 1 leaks into ring 2, so the flattest tiles of white noise show this share of its power there.
+SELECTION_BIAS = 0.765
 MOST_TILES = 8192
 _GRID = 64
 
@@ -41,6 +43,7 @@ def radial_spectrum(images: Sequence[Floats], paddings: Sequence[Mask]) -> Doubl
     roughness = rings[:, 1] / level
     flat = roughness <= np.quantile(roughness, FLATTEST)
     measured = np.average(rings[flat] / level[flat, None], axis=0) + 1e-6
+    measured[2] /= SELECTION_BIAS
 
     # Below ring 2 anatomy cannot be told from noise. Filtered back-projection gives a ramp there,
     # and white noise none, so the slope above is carried on within those bounds.

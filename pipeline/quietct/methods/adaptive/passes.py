@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from quietct.dtypes import Floats, Indices
 from quietct.methods.adaptive import coarse
 from quietct.methods.adaptive.canvas import SIDE, VALUES, shifted_grid
@@ -24,8 +22,8 @@ PURSUIT_STRIDES = {1: (1, 2), 2: (2, 3), 3: (3, 3), 4: (3, 4)}
 WIENER_STRIDES = {1: (2, 2), 2: (3, 3), 3: (4, 4), 4: (4, 4)}
 # Differences between slices hold little structure, and no sharp edges.
 DIFFERENCE_STRIDES = 4, 4
-# The pilot holds some noise, most of all in differences, so the Wiener filter overstates it.
-MEAN_CAUTION, DIFFERENCE_CAUTION = np.float32(1.15), np.float32(2)
+# Much of their pilot is noise, so the Wiener filter takes their noise as this much stronger.
+DIFFERENCE_CAUTION = 1.7
 
 
 def estimate_slices(
@@ -52,7 +50,7 @@ def estimate_slices(
         noisy, pilot = band.images
         strides = WIENER_STRIDES[depth] if is_mean else DIFFERENCE_STRIDES
         origins, variances = _patches(band, strides, turn + 1)
-        variances *= MEAN_CAUTION if is_mean else DIFFERENCE_CAUTION
+        variances *= 1 if is_mean else DIFFERENCE_CAUTION
         estimate = refine(noisy, pilot, origins, variances, is_mean)
         if is_mean and depth > 1 and settings.protect:
             removed = coarse.without_coarse(noisy - estimate, coarse.MEAN_OF_NEIGHBOURS, pixel_mm)

@@ -19,10 +19,10 @@ SPECK = 3.0
 # The blur, in pixels, that spreads the protection of a speck's peak over its flanks.
 SPECK_REACH, SPECK_GAIN = 1.2, 6
 # Patches whose edges lie a little apart average to a blur of about this many pixels.
-SOFTENING_PIXELS = 0.8
+SOFTENING_PIXELS = 0.6
 # It befalls edges whose squared slope, over the noise's variance, lies between these. Fainter
 # ones may be noise, and stronger ones are placed exactly. The gain was set by the TTF at 100 HU.
-SOFTENED_SLOPES, SHARPENING = (0.15, 1.2), 0.55
+SOFTENED_SLOPES, SHARPENING = (0.1, 2.0), 0.47
 # By the window's depth: the share of the noise that is left in, to keep the texture familiar, and
 # how much of its coarse part is held back, since a mean of slices keeps coarse noise of its own.
 GRAINS = {1: (0.18, 0.0), 2: (0.21, 0.6), 3: (0.25, 1.0), 4: (0.25, 1.0)}

@@ -26,7 +26,7 @@ from quietct.sparse.pursuit import Coder
 
 # In standard deviations of the noise along an atom. Few patches of pure noise have an atom that
 # high, and the overlap of patches averages those out.
-SIGNIFICANT = 4.05
+SIGNIFICANT = 3.8
 # The same for the mean of a patch of differences between slices.
 SIGNIFICANT_MEAN = 3.0
 # A patch is flat, and spared the pursuit, unless its smoothest cosines or all of them hold this

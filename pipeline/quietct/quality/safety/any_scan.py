@@ -6,6 +6,7 @@ Soft-tissue objects go in the liver, which lies deep in the body, where the nois
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import ndimage
 
 from quietct.dtypes import Doubles, Floats
 from quietct.quality.lesions import Lesion, blurred_disc, cut_squares
@@ -19,10 +20,13 @@ SHARPNESS_LIMITS = {300: 95.0, 100: 85.0, 25: -np.inf}
 
 
 def mean_hu(trial: Trial) -> Iterator[Figure]:
+    flat, slices = trial.result - trial.hu, max(round(REGION_MM / trial.spacing_mm[0]), 1)
+    changes = {"as deep": ndimage.uniform_filter1d(flat, slices, axis=0), "one slice": flat}
     for tissue, limit in {"soft": 1, "liver": 1, "lung": 3, "bone": 3}.items():
-        shifts = _regions(trial, trial.result - trial.hu, tissue).mean(axis=1)
-        name = f"Mean HU of a 20 mm region, {tissue}: worst shift of {len(shifts)}"
-        yield Figure(name, np.abs(shifts).max(), "HU", at_most=limit)
+        for extent, change in changes.items():
+            shifts = _regions(trial, change, tissue).mean(axis=1)
+            name = f"Mean HU of 20 mm of {tissue}, {extent}: worst shift of {len(shifts)}"
+            yield Figure(name, np.abs(shifts).max(), "HU", at_most=limit)
 
 
 def noise(trial: Trial) -> Iterator[Figure]:
