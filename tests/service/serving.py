@@ -1,7 +1,6 @@
 """The service under test, in a process of its own or in this one, and peers for it."""
 
 import json
-import os
 import socket
 import subprocess
 import threading
@@ -11,6 +10,7 @@ from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
 import pydicom
+from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian
 from pynetdicom import AE, evt
@@ -24,9 +24,6 @@ from quietct_actors.service.summary import Summary
 from tests.archives import SPACING_MM, noisy_body
 from tests.in_process import InProcess
 from tests.runs import QUIETCT, wait_for
-
-# Without this, dcmtk waits 40 ms over every image.
-DCMTK = os.environ | {"TCP_NODELAY": "1"}
 
 
 def free_port():
@@ -114,9 +111,12 @@ class _Served:
         except OSError:
             return None, ""
 
+    def exposition(self):
+        return self.get("/metrics")[1]
+
     def metric(self, name, **labels):
         """The sum of the samples that have these labels."""
-        families = text_string_to_metric_families(self.get("/metrics")[1])
+        families = text_string_to_metric_families(self.exposition())
         return sum(
             sample.value
             for family in families
@@ -181,9 +181,9 @@ class InThread(_Served):
         self.pacs, self._stack = pacs, ExitStack()
 
     def start(self, rules="", backfill=False, workers=None, **keys):
-        last_rule = f'[[rules]]\nforward = "{self.pacs.address}"' if rules is not None else ""
-        usual = {"method": "wiener", "strength": 0.5, "report": False, "settle": 0.3}
-        self.configure(f"{rules or ''}\n{last_rule}", **usual | keys)
+        last_rule = f'[[rules]]\nforward = "{self.pacs.address}"'
+        usual = {"method": "wiener", "strength": 0.5, "report": False, "settle": 0.25}
+        self.configure(f"{rules}\n{last_rule}", **usual | {"metrics_port": None} | keys)
         settings, self.workers = load_settings(self.config, {}), workers or InProcess()
         self.workers.last_heard = float("inf")
         self.service = self._stack.enter_context(open_service(settings, backfill, time.time()))
@@ -208,6 +208,9 @@ class InThread(_Served):
     def status(self):
         self.service.engine.archive.record()
         return super().status()
+
+    def exposition(self):
+        return generate_latest(self.service.metrics.registry).decode()
 
     def alerts(self):
         return {(alert["kind"], alert["name"]) for alert in self.status()["alerts"]}

@@ -183,7 +183,8 @@ class Engine:
             if "denoise" in seconds:
                 spent = {stage: round(value, 3) for stage, value in seconds.items()}
                 done = replace(done, seconds=spent, wall_seconds=round(time.monotonic() - start, 3))
-            self._end(done, ticket)
+            # A result that had only to be checked against moved files is not counted twice.
+            self._end(done, ticket, counted=name != record.name or "denoise" in seconds)
         finally:
             self._in_flight[ticket.fresh] -= 1
 
@@ -219,12 +220,15 @@ class Engine:
         self.archive.ledger.put(replace(ticket.record, state="waiting"))
         asyncio.get_running_loop().call_later(delay_s, self.backlog.requeue, ticket)
 
-    def _end(self, record: Record, ticket: Ticket | None = None) -> None:
+    def _end(self, record: Record, ticket: Ticket | None = None, counted: bool = True) -> None:
         with self._ending:
             self.archive.ledger.put(record)
             if ticket:
                 self.backlog.close(ticket)
-        self.metrics.count_ended(record)
+        if counted:
+            self.metrics.count_ended(record)
+        else:
+            self.metrics.scans.labels("skipped").inc()
         self._on_end(record, True)
 
     def _pause(self, cause: str) -> None:

@@ -3,7 +3,6 @@
 import logging
 import sqlite3
 import time
-from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -20,12 +19,12 @@ from quietct_actors.cluster.places import Places
 from quietct_actors.service.alerts import KINDS, Alert, Alerts
 from quietct_actors.service.archive import Archive, open_archive, state_file
 from quietct_actors.service.disks import Disks
-from quietct_actors.service.engine import Engine
 from quietct_actors.service.housekeeping import Housekeeping
 from quietct_actors.service.incoming.beginnings import Beginnings
 from quietct_actors.service.incoming.history import Histories
 from quietct_actors.service.incoming.inbox import Inbox
 from quietct_actors.service.incoming.intake import Horizon, Intake
+from quietct_actors.service.incoming.planning import Planner
 from quietct_actors.service.incoming.receiver import Receiver
 from quietct_actors.service.incoming.revisions import Revisions
 from quietct_actors.service.incoming.spool import Spool
@@ -36,7 +35,6 @@ from quietct_actors.service.metrics import ServiceMetrics
 from quietct_actors.service.outgoing.courier import Courier
 from quietct_actors.service.outgoing.delivery import Delivery
 from quietct_actors.service.outgoing.outbox import Outbox
-from quietct_actors.service.record import Record
 from quietct_actors.service.retention import Expiry
 from quietct_actors.service.settings import ServiceSettings
 
@@ -125,22 +123,15 @@ class Service:
                 raise InputError(f"watch is {one.root}, which is no folder: check the path")
         self.inbox.keep_only([one.root for one in (*spooled, *self.watchers)])
 
-        self._ended: deque[tuple[Record, bool]] = deque()
-        self.engine = Engine(archive, self._on_end, self.metrics)
-        self._intake = Intake(
-            settings,
-            backfill,
-            self.inbox,
-            self._horizons,
-            self.spool.sender_of if self.spool else lambda _: "",
-            self.engine,
-            self._ended,
-            Revisions(Histories(out), self.outbox, self.alerts),
-        )
+        revisions = Revisions(Histories(out), self.outbox, self.alerts)
+        sender_of = self.spool.sender_of if self.spool else lambda _: ""
+        planner = Planner(settings, backfill, archive, self.outbox, revisions, sender_of)
+        intake = Intake(self.inbox, self._horizons, planner, self.metrics)
+        self.engine = intake.engine
         expiry = Expiry(settings.retention, archive, self.inbox, self.spool, self.outbox)
         self._loops: list[Loop] = [
             *self.watchers,
-            self._intake,
+            intake,
             Housekeeping(settings, expiry, self.alerts),
             *(
                 Courier(name, destination, settings.aet, out, self.outbox, self.metrics)
@@ -188,10 +179,6 @@ class Service:
         if not (self._workers and self._workers.cores):
             return "Ray is not up"
         return self.why_unhealthy() or ("the disk is low" if self.disks.low() else None)
-
-    def _on_end(self, record: Record, is_news: bool) -> None:
-        self._ended.append((record, is_news))
-        self._intake.wake()
 
     def _horizons(self) -> Iterator[Horizon]:
         """The fresh before the old."""

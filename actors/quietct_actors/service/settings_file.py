@@ -6,8 +6,8 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import pydantic
+from bs4.dammit import UnicodeDammit
 
 from quietct.errors import InputError
 from quietct_actors.service.peers import Destination, Sender, Table, Tls
@@ -40,9 +40,9 @@ def load_settings(file: Path | None, options: Mapping[str, object]) -> ServiceSe
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        saved_as = ["utf_8", "utf_16", "cp1252"]
-        text = charset_normalizer.from_path(file, threshold=10, cp_isolation=saved_as).best()
-        return tomllib.loads(str(text))
+        # A byte-order mark decides, and else the first of these that fits.
+        text = UnicodeDammit(file.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+        return tomllib.loads(text or "")
     except OSError as error:
         raise InputError(f"{file} cannot be read: {error.strerror}") from error
     except tomllib.TOMLDecodeError as error:

@@ -9,6 +9,7 @@ from upath import UPath
 
 from quietct.storage import read_file, write_file
 from quietct_actors.cluster.places import Places
+from quietct_actors.service.incoming.inbox import Ending
 
 
 class Version(pydantic.BaseModel):
@@ -39,12 +40,23 @@ class Version(pydantic.BaseModel):
 
 
 class History(pydantic.BaseModel):
-    """`failures` are the ledger's keys for what could not be stacked into a scan."""
+    """`failures` are the ledger's keys for what could not be stacked into a scan.
+
+    `held` are the identities of scans made of late slices whose siblings are gone.
+    """
 
     format_version: Literal[1] = 1
     key: str
     versions: list[Version] = []
     failures: list[str] = []
+    held: list[str] = []
+
+    @property
+    def ending(self) -> Ending:
+        """Which retention its files fall under."""
+        if self.failures or self.held or any(v.failed and not v.replaced_by for v in self.versions):
+            return "failed"
+        return "done" if any(version.key for version in self.versions) else "aside"
 
     def version(self, identity: str) -> Version | None:
         return next((one for one in self.versions if one.identity == identity), None)

@@ -160,6 +160,10 @@ class Inbox:
         query = "UPDATE series SET wait_s = ? WHERE key = ? AND turn = ?"
         self._run(query, wait_s, arrival.key, arrival.turn)
 
+    def put_off(self, arrival: Arrival, seconds: float) -> None:
+        query = "UPDATE series SET touched = ? - wait_s WHERE key = ? AND turn = ?"
+        self._run(query, time.monotonic() + seconds, arrival.key, arrival.turn)
+
     def take(self, arrival: Arrival) -> None:
         """The series no longer settles, unless a file has come meanwhile."""
         query = "UPDATE series SET state = 'taken' WHERE key = ? AND turn = ?"
@@ -182,7 +186,7 @@ class Inbox:
         """Have the series in these states looked at again, as soon as their folders have been."""
         for state in states:
             self._run(
-                "UPDATE series SET state = 'settling', touched = ?, wait_s = 0 WHERE state = ?",
+                "UPDATE series SET state = 'settling', touched = ? - wait_s WHERE state = ?",
                 *(time.monotonic(), state),
             )
 

@@ -75,7 +75,7 @@ class Receiver:
                 f"listen is {endpoint}, which cannot be used ({cause_of(error)}): "
                 "choose a free port above 1023, and an address of this machine"
             ) from error
-        threading.Thread(target=server.serve_forever, args=[0.2], daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.1], daemon=True).start()
         try:
             yield
         finally:

@@ -1,6 +1,6 @@
 """How a scan stands to what was taken before: a repeat, a revision, or another patient's."""
 
-import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from quietct.sources.scan import Scan
@@ -9,14 +9,7 @@ from quietct_actors.service.incoming.history import Histories, History, Sighting
 from quietct_actors.service.incoming.series import Stacked, likeness_of, patient_of
 from quietct_actors.service.outgoing.outbox import Outbox
 
-log = logging.getLogger(__name__)
-
-
-class LateSliceError(Exception):
-    """A scan has new images, and lacks some of those of `earlier`, so it cannot be whole."""
-
-    def __init__(self, earlier: Version) -> None:
-        self.earlier = earlier
+_LATE = "a slice came after its siblings were gone. Send the whole series again"
 
 
 @dataclass(frozen=True)
@@ -25,35 +18,26 @@ class Revisions:
     outbox: Outbox
     alerts: Alerts
 
-    def new_version(
-        self, scan: Scan, series: Stacked, history: History, old: bool
-    ) -> Version | None:
-        """The version that a scan would be, or None if it has nothing new."""
-        images, present = series.images_of(scan), set(series.images.values())
-        standing = [version for version in history.versions if version.stands]
-        if images <= {image for version in standing for image in version.images}:
-            return None
-        likeness = likeness_of(scan)
-        if any(version.likeness == likeness for version in standing):
-            return None
-        overlapping = history.overlapping(images)
-        for earlier in overlapping or standing:
-            if earlier.stands and earlier.key and not earlier.images <= present:
-                raise LateSliceError(earlier)
-        # Two series of a study should not share a number, which the part and the revision make.
-        namesakes = [v for v in history.versions if v in overlapping or v.part == scan.part]
-        revision = max((v.revision + bool(v.key and not v.failed) for v in namesakes), default=0)
-        return Version(
-            identity=scan.identity,
-            images=images,
-            likeness=likeness,
-            part=scan.part,
-            old=old,
-            revision=revision,
-        )
+    def versions_of(
+        self, series: Stacked, history: History, old: bool
+    ) -> Iterator[tuple[Scan, Version]]:
+        """Each scan that is neither a repeat nor held, with its version. A new one needs `add`."""
+        held_before, history.held = history.held, []
+        for scan in series.scans:
+            if known := history.version(scan.identity):
+                if not known.replaced_by:
+                    yield scan, known
+            elif version := _new_version(scan, series.images_of(scan), history, old):
+                if not (earlier := _lacking(version, series, history)):
+                    yield scan, version
+                    continue
+                history.held.append(scan.identity)
+                if scan.identity not in held_before:
+                    self.alerts.add("late_slice", earlier.name or earlier.key, _LATE)
 
-    def replace_earlier(self, version: Version, history: History) -> None:
-        """Add a version in the place of those that it overlaps."""
+    def add(self, scan: Scan, version: Version, history: History) -> None:
+        """Put a new version in the place of those that it overlaps."""
+        self._check_for_correction(scan, version, history)
         for earlier in history.overlapping(version.images):
             earlier.replaced_by, earlier.images = version.identity, set()
             name = earlier.name or earlier.key
@@ -62,7 +46,7 @@ class Revisions:
             self.outbox.withdraw(name, "a revision replaces it", lambda one: not one.begun)
         history.versions.append(version)
 
-    def check_for_correction(self, scan: Scan, version: Version, history: History) -> None:
+    def _check_for_correction(self, scan: Scan, version: Version, history: History) -> None:
         """Raise an alert if these pixels have come before under another patient or study."""
         if scan.format != "dicom":
             return
@@ -97,3 +81,31 @@ class Revisions:
             stale.replaced_by = corrected.identity
             self.histories.write(history)
             self.outbox.withdraw(name, "its patient or study was corrected", lambda _: True)
+
+
+def _new_version(scan: Scan, images: set[str], history: History, old: bool) -> Version | None:
+    """None for a scan that has nothing new: a part of an earlier one, or a copy with new UIDs."""
+    standing = [version for version in history.versions if version.stands]
+    if images <= {image for version in standing for image in version.images}:
+        return None
+    likeness = likeness_of(scan)
+    if any(version.likeness == likeness for version in standing):
+        return None
+    # Two series of a study should not share a number, which the part and the revision make.
+    namesakes = history.overlapping(images) + [v for v in history.versions if v.part == scan.part]
+    revision = max((v.revision + bool(v.key and not v.failed) for v in namesakes), default=0)
+    return Version(
+        identity=scan.identity,
+        images=images,
+        likeness=likeness,
+        part=scan.part,
+        old=old,
+        revision=revision,
+    )
+
+
+def _lacking(version: Version, series: Stacked, history: History) -> Version | None:
+    """An earlier version that this one would continue, and some of whose images are gone."""
+    present = set(series.images.values())
+    related = history.overlapping(version.images) or history.versions
+    return next((v for v in related if v.stands and v.key and not v.images <= present), None)

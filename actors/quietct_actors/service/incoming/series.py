@@ -9,7 +9,7 @@ from quietct.outputs.manifest import checksum
 from quietct.sources.dicom.header import Header
 from quietct.sources.dicom.pixels import pixel_digest
 from quietct.sources.dicom.stacking import stack_series
-from quietct.sources.files import SourceFile
+from quietct.sources.files import SourceChanged, SourceFile, stamp_now
 from quietct.sources.findings import Failed, digest
 from quietct.sources.scan import Scan
 from quietct_actors.service.incoming.reading import read_contents
@@ -28,7 +28,11 @@ class Stacked:
 
     @classmethod
     def read(cls, key: str, files: list[SourceFile]) -> Self:
+        """Raises SourceChanged if a file is no longer as the inbox has it."""
         contents = [one for file in files for one in read_contents(file).get(key, ())]
+        for file in files:
+            if stamp_now(file.url) != file.stamp:
+                raise SourceChanged(file.url, "changed")
         headers = [one for one in contents if isinstance(one, Header)]
         found = list(stack_series(headers, pixel_digest)) if headers else contents[:1]
         images = {

@@ -29,7 +29,7 @@ _REST_RATIO = 100
 _LONGEST_REST_S = 10.0
 _BACKLOG_TURN_S = 0.5
 # FAT keeps times to 2 s, so a second change in that time leaves a folder's stamp as it was.
-_COARSEST_CLOCK_S = 2.5
+COARSEST_CLOCK_S = 2.5
 
 
 @dataclass
@@ -136,7 +136,7 @@ class Watcher(Loop):
 
     def _list(self, folder: str, old: list[tuple[float, SourceFile]]) -> list[str]:
         known = self._folders.setdefault(folder, _Folder(_folder_stamp(folder), 0))
-        known.recheck_at = inf if known.recheck_at else time.monotonic() + _COARSEST_CLOCK_S
+        known.recheck_at = inf if known.recheck_at else time.monotonic() + COARSEST_CLOCK_S
         entries, inside = list_folder(folder)
         if known.stamp is None and folder != self.root:
             del self._folders[folder]

@@ -1,0 +1,147 @@
+"""What becomes of a result once it is made: delivery, `resend`, `status` and retention."""
+
+from itertools import count
+
+import pydicom
+import pytest
+from click.testing import CliRunner
+from pydicom.uid import ImplicitVRLittleEndian
+
+from quietct.phantom.dicom import write_series
+from quietct_actors.cli import main
+from tests.archives import SPACING_MM, noisy_body, write_times
+from tests.service.serving import Pacs, series
+from tests.service.toolkit import storescu
+
+
+def command(served, name, *words):
+    served.status()
+    return CliRunner().invoke(main, [name, str(served.out), *words])
+
+
+def states(served):
+    return sorted(delivery["state"] for delivery in served.status()["deliveries"])
+
+
+def test_an_outage_is_waited_out_across_restarts(served, pacs, tmp_path):
+    pacs.stop()
+    served.start("[retention]\nreceived_days = 0\ndelivered_days = 0").send(series(tmp_path / "ct"))
+    served.until(lambda: served.metric("deliveries_total", outcome="retried") > 6)
+    (name,) = served.results()
+    assert f"{name} to {pacs.address}, waiting" in command(served, "status").stdout
+    assert (len(served.spooled()), served.metric("deliveries_waiting")) == (4, 1)
+    assert served.metric("oldest_delivery_wait_seconds") > 0
+    served.restart(strength=0.3)
+    pacs.start()
+    served.at_rest()
+    made = [pydicom.dcmread(file) for file in sorted((served.out / f"{name}.dicom").iterdir())]
+    assert (pacs.images, served.denoised()) == (made, [])
+
+
+@pytest.mark.parametrize("status", [0xA700, 0x0110, "abort"])
+def test_a_passing_fault_loses_and_repeats_no_image(served, pacs, tmp_path, status):
+    turns = count()
+
+    def answer(_):
+        if next(turns) not in (2, 3):
+            return 0xB000
+        for association in pacs.entity.active_associations if status == "abort" else ():
+            association.dul.socket.close()
+        return 0xA700 if status == "abort" else status
+
+    pacs.answer = answer
+    served.start().send(series(tmp_path / "ct"))
+    served.at_rest()
+    assert [image.InstanceNumber for image in pacs.images] == [1, 2, 3, 4]
+    assert (states(served), served.alerts()) == (["delivered"], set())
+
+
+def test_a_refusal_is_parked_blocks_nothing_and_can_be_resent(served, pacs, tmp_path):
+    pacs.answer = lambda image: {1: 0xC123, 2: 0xA700}.get(image.SeriesNumber % 1000, 0)
+    served.start()
+    for number in (3, 1, 2):
+        served.send(series(tmp_path / str(number), number))
+    refused, _, taken = served.at_rest(deliveries=1).results()
+    assert (served.alerts(), len(pacs.images)) == ({("parked", refused)}, 4)
+    assert "C123 (Cannot Understand)" in command(served, "status").stdout
+    pacs.answer = lambda _: 0
+    served.restart().at_rest()
+    assert states(served) == ["delivered", "delivered", "parked"]
+    assert command(served, "resend", "--parked", f"{served.out}/{taken}.dicom/").exit_code == 0
+    served.until(lambda: len(pacs.images) == 16)
+    assert len({image.SOPInstanceUID for image in pacs.images}) == 12
+    assert (served.at_rest().alerts(), states(served)) == (set(), ["delivered"] * 3)
+    assert command(served, "resend", "series9").exit_code == 2
+
+
+def test_a_wrong_title_is_parked_and_resent_once_the_settings_are_mended(served, pacs, tmp_path):
+    pacs.entity.require_called_aet = True
+    wrong = pacs.address.replace("PACS", "WRONG")
+    served.start(f"[[rules]]\nforward = '{wrong}'").send(series(tmp_path / "ct"))
+    (name,) = served.at_rest().results()
+    assert "Called AE title not recognised" in command(served, "status").stdout
+    served.stop()
+    assert "not running" in CliRunner().invoke(main, ["resend", str(served.out), name]).stderr
+    served.start(forward=pacs.address).until(lambda: len(pacs.images) == 4)
+    assert (served.at_rest().alerts(), states(served)) == (set(), ["delivered", "withdrawn"])
+
+
+def test_a_result_whose_image_check_failed_is_held_until_released(served, pacs, tmp_path):
+    for number in (1, 2):
+        hu = noisy_body(number, 2, 128)
+        hu[:, 40:88, 40:88:8] += 60
+        write_series(tmp_path / "ct" / str(number), hu, SPACING_MM, SeriesNumber=number)
+    served.start(method="tv", strength=10).send(list(tmp_path.glob("ct/*/*")))
+    released, dismissed = served.at_rest().results()
+    assert (states(served), pacs.images) == (["held"] * 2, [])
+    assert served.metric("attention", kind="held") == 2
+    assert served.metric("flags_total", check="anatomy_removed") == 2
+    command(served, "resend", "--dismiss", dismissed)
+    command(served, "resend", released)
+    served.until(lambda: states(served) == ["delivered", "withdrawn"])
+    assert (served.alerts(), len(pacs.images)) == (set(), 2)
+
+
+def test_a_result_damaged_in_out_is_not_sent(served, pacs, tmp_path):
+    pacs.stop()
+    served.start().send(series(tmp_path / "ct"))
+    served.at_rest(deliveries=1)
+    first = min(served.out.glob("*.dicom/*"))
+    first.write_bytes(first.read_bytes()[:-100])
+    pacs.start()
+    assert (states(served.at_rest()), pacs.images) == (["parked"], [])
+
+
+def test_text_keeps_its_bytes_for_a_pacs_that_takes_only_implicit_vr(served, tmp_path):
+    served.pacs = Pacs(ImplicitVRLittleEndian).start()
+    labels = {
+        "SpecificCharacterSet": "ISO_IR 192",
+        "InstitutionName": "H?pital",
+        "PatientID": "M?1",
+    }
+    (file,) = series(tmp_path / "ct", slices=1, **labels)
+    file.write_bytes(file.read_bytes().replace(b"H?pit", b"H\xf4pit").replace(b"M?1", b"M\xfc1"))
+    assert storescu(served.start().port, [file])
+    (image,) = served.at_rest().pacs.images
+    served.pacs.stop()
+    assert image.file_meta.TransferSyntaxUID == ImplicitVRLittleEndian
+    assert (image.received_bytes.count(b"H\xf4pital"), image.received_bytes.count(b"M\xfc1")) == (
+        2,
+        1,
+    )
+    assert image.PixelData == pydicom.dcmread(*served.out.glob("*.dicom/*")).PixelData
+
+
+def test_each_kind_of_file_has_its_retention_and_watched_files_stay(served, pacs, tmp_path):
+    served.start("[retention]\nreceived_days = 0")
+    watched = series(served.inbox, 1)
+    untouched = write_times(served.inbox)
+    served.send([*watched, *series(tmp_path / "2", 2), *series(tmp_path / "3", 3, 1, side=2)])
+    served.at_rest().until(lambda: len(served.spooled()) == 1)
+    assert (len(served.results()), [kind for kind, _ in served.alerts()]) == (2, ["failed"])
+    served.restart("[retention]\nfailed_days = 0\ndelivered_days = 0")
+    served.until(lambda: not served.spooled() and states(served) == ["expired"] * 2)
+    assert not list(served.out.glob("**/series[12]*"))
+    served.send(series(tmp_path / "2", 2))
+    assert (served.at_rest().denoised(), len(pacs.images)) == ([], 8)
+    assert write_times(served.inbox) == untouched

@@ -1,0 +1,151 @@
+"""The real command and real Ray, between dcmtk's storescu and Orthanc, under Prometheus."""
+
+import json
+import subprocess
+from collections import Counter
+
+import pydicom
+import pytest
+
+from tests.namespace import isolated
+from tests.orthanc import Orthanc
+from tests.prometheus import Prometheus
+from tests.runs import processes, wait_for
+from tests.service.serving import Service, series
+from tests.service.toolkit import acknowledged, start_storescu, storescu
+
+pytestmark = pytest.mark.slow
+PATIENT = {"PatientName": "Doe^Jane", "PatientID": "MRN4711", "AccessionNumber": "ACC0815"}
+
+
+def count_images(orthanc):
+    return orthanc.get("/statistics")["CountInstances"]
+
+
+def sources_in(orthanc):
+    """For each image in Orthanc, the UID of the slice that it was made from."""
+    tags = (orthanc.get(f"/instances/{one}/simplified-tags") for one in orthanc.get("/instances"))
+    return Counter(one["SourceImageSequence"][0]["ReferencedSOPInstanceUID"] for one in tags)
+
+
+def uids(files):
+    return Counter(pydicom.dcmread(file).SOPInstanceUID for file in files)
+
+
+@isolated
+def test_from_a_scanner_to_its_study_in_the_pacs(tmp_path, program):
+    sent = series(tmp_path / "ct", 1, 8, 96, **PATIENT)
+    service = Service(tmp_path)
+    with Orthanc(program, tmp_path / "pacs") as orthanc:
+        orthanc.store(sent)
+        service.configure(settle=1, forward=orthanc.address, log_format="json")
+        with service:
+            prometheus = Prometheus(
+                program("prometheus", "prometheus"), tmp_path / "prometheus", service.metrics_port
+            )
+            assert len(storescu(service.port, sent)) == 8
+            series(service.inbox / "Doe Jane", 2, 8, 96, **PATIENT)[0].write_bytes(b"")
+            series(service.inbox / "Doe Jane 2", 3, 8, 96, **PATIENT)
+            service.until(lambda: prometheus.values("quietct_delivery_seconds_count") == [3])
+            service.until(lambda: prometheus.values("ALERTS{alertname='QuietctScanFailed'}"))
+            assert prometheus.values("quietct_sent_images_total") == [23]
+            assert prometheus.values("quietct_received_files_total{source='dicom'}") == [8]
+            assert prometheus.values("quietct_patches_total > 0")
+            metrics = service.exposition()
+            lint = [program("promtool", "prometheus"), "check", "metrics"]
+            subprocess.run(lint, input=metrics, text=True, check=True)
+            assert service.stop() == 0
+        study = pydicom.dcmread(sent[0]).StudyInstanceUID
+        studies = {
+            one["MainDicomTags"]["StudyInstanceUID"]: one for one in orthanc.get("/studies?expand")
+        }
+        assert len(studies[study]["Series"]) == 2
+    wait_for(lambda: not processes("ray"), 20)
+
+    lines = [json.loads(line) for line in service.log.splitlines()]
+    name = service.results()[0]
+    story = [line["message"].split()[1] for line in lines if line.get("scan") == name]
+    assert [word.rstrip(",") for word in story] == ["queued", "denoised", "delivered"]
+    assert lines[-1]["message"] == "Stopped"
+    public = service.log + metrics + (service.out / "index.html").read_text()
+    assert not [word for word in ("Doe", "MRN4711", "ACC0815") if word in public]
+
+
+@isolated
+def test_each_acknowledged_slice_ends_up_denoised_exactly_once(tmp_path, program):
+    first, second = (series(tmp_path / str(number), number, 240) for number in (1, 2))
+    service = Service(tmp_path)
+    with Orthanc(program, tmp_path / "pacs") as orthanc:
+        rule = f"[[rules]]\nforward = '{orthanc.address}'"
+        service.configure(rule, settle=4, method="wiener", strength=0.5, report=False)
+
+        def kill_and_start():
+            service.kill()
+            service.start(ready=False)
+
+        sender = start_storescu(service.start(ready=False).port, first)
+        service.until(lambda: len(service.spooled()) > 10)
+        kill_and_start()
+        taken = acknowledged(sender)
+        assert 10 <= len(taken) < len(first), "the kill must land while it receives"
+        assert len(storescu(service.port, first[len(taken) :])) == len(first) - len(taken)
+
+        service.until(lambda: list(service.out.glob("*.ome.zarr/0/c.*")))
+        service.kill()
+        assert not service.results(), "the kill must land while it denoises"
+        service.start(ready=False).until(lambda: count_images(orthanc) > 10)
+        service.kill()
+        assert count_images(orthanc) < len(first), "the kill must land while it sends"
+
+        orthanc.stop()
+        assert len(storescu(service.start().port, second)) == len(second)
+        service.until(lambda: service.metric("deliveries_waiting") == 2)
+        orthanc.start()
+        service.until(lambda: service.metric("sent_images_total") > 10)
+        orthanc.stop()
+        orthanc.start()
+        service.until(lambda: service.metric("deliveries_total", outcome="delivered") == 2)
+        assert sources_in(orthanc) == uids(first + second)
+        assert (service.stop(), service.status()["alerts"]) == (0, [])
+        assert "Traceback" not in service.log
+
+
+@isolated
+def test_it_comes_back_when_ray_dies(tmp_path, pacs):
+    service = Service(tmp_path)
+    service.configure(f"[[rules]]\nforward = '{pacs.address}'", settle=1, method="wiener")
+    with service:
+        for number, part in enumerate(("raylet", "gcs_server"), 1):
+            assert len(storescu(service.port, series(tmp_path / part, number))) == 4
+            processes(part)[0].kill()
+            service.until(lambda: service.get("/readyz")[0] != 200)
+            service.until(lambda count=4 * number: len(pacs.images) == count)
+            service.until(lambda: service.get("/readyz")[0] == 200)
+    assert service.process.returncode == 0
+
+
+@isolated
+def test_shares_that_come_and_go_and_a_disk_that_fills(tmp_path, served, pacs):
+    def mount(*words):
+        subprocess.run(["mount", *words], check=True)
+
+    served.out.mkdir()
+    mount("-t", "tmpfs", "-o", "size=8m", "tmpfs", served.out)
+    series(tmp_path / "share" / "archive", 1)
+    served.start(min_free_gb=0.004).at_rest()
+    mount("--bind", served.out.parent / "share", served.inbox)
+    served.at_rest().until(served.denoised)
+    subprocess.run(["umount", "--lazy", served.inbox], check=True)
+    served.until(lambda: served.metric("watched_folders_missing"))
+    series(tmp_path / "share" / "meanwhile", 2)
+    mount("--bind", tmp_path / "share", served.inbox)
+    assert [image.SeriesNumber % 1000 for image in served.at_rest().pacs.images] == [2] * 4
+
+    files = series(tmp_path / "ct", 3)
+    (served.out / "ballast").write_bytes(bytes(5 * 10**6))
+    assert served.send(files) == [0xA700] * 4
+    (served.out / "ballast").unlink()
+    assert served.send(files) == [0] * 4
+    assert len(served.at_rest().pacs.images) == 8
+    served.stop()
+    subprocess.run(["umount", "--lazy", served.out], check=True)

@@ -1,0 +1,138 @@
+import os
+import shutil
+import time
+import zipfile
+
+import nibabel
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from upath import UPath
+
+from quietct_actors.cluster.places import Places
+from quietct_actors.service.incoming import watcher
+from quietct_actors.service.incoming.beginnings import Beginnings
+from quietct_actors.service.incoming.inbox import Inbox
+from tests.archives import noisy_body
+from tests.service.serving import series
+
+
+def watch(folder):
+    Places(out := UPath(folder / "out")).service.beginnings.mkdir(parents=True, exist_ok=True)
+    (folder / "in").mkdir(exist_ok=True)
+    inbox = Inbox(folder / "inbox.sqlite", 1.0, settle_s=0)
+    return watcher.Watcher(folder / "in", inbox, Beginnings(out), 0.0, follow_s=60), inbox
+
+
+def noted(looker, inbox):
+    return {
+        path: stamp
+        for one in inbox.folders(looker.root)
+        for path, stamp in inbox.stamps(one).items()
+    }
+
+
+NAMES = st.lists(st.sampled_from(["a", "b", "c\udcff"]), min_size=1, max_size=3).map("/".join)
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["write", "move", "remove", "look", "restart"]), NAMES, NAMES),
+        max_size=25,
+    )
+)
+def test_the_inbox_follows_any_changes_to_the_folder(tmp_path_factory, changes):
+    folder = tmp_path_factory.mktemp("watched")
+    (looker, inbox), root = watch(folder), folder / "in"
+    for turn, (change, name, other) in enumerate([*changes, ("look", "", "")]):
+        try:
+            if change == "write":
+                (root / name).parent.mkdir(parents=True, exist_ok=True)
+                (root / name).write_bytes(b"x" * (turn + 1))
+            elif change == "move":
+                (root / name).rename(root / other)
+            elif change == "remove":
+                shutil.rmtree(root / name) if (root / name).is_dir() else (root / name).unlink()
+        except OSError:
+            continue
+        if change == "restart":
+            looker, inbox = watch(folder)
+            for _ in range(2):
+                looker.step()
+        elif change == "look":
+            looker.step()
+    there = {str(file): file.stat().st_size for file in root.rglob("*") if file.is_file()}
+    looker._sweep_at = 0
+    looker.step()
+    assert {path: int(stamp.split(":")[0]) for path, stamp in noted(looker, inbox).items()} == there
+
+
+def test_an_idle_look_lists_no_folder_and_a_sweep_finds_a_change_in_place(tmp_path, monkeypatch):
+    files = series(tmp_path / "in" / "old")
+    monkeypatch.setattr(watcher, "COARSEST_CLOCK_S", 0)
+    watch(tmp_path)[0].step()
+    looker, inbox = watch(tmp_path)
+    for _ in range(2):
+        looker.step()
+    before = noted(looker, inbox)
+    os.utime(files[0], (1, 1))
+    looker.step()
+    assert noted(looker, inbox) == before
+    later = time.monotonic() + watcher.SWEEP_EVERY_S
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    looker.step()
+    assert noted(looker, inbox)[str(files[0])] != before[str(files[0])]
+
+
+def test_half_copied_and_renamed_files_give_one_whole_series(served, pacs, tmp_path):
+    served.start(out="in/out", gap_settle=1000)
+    served.out = served.inbox / "out"
+    contents = [file.read_bytes() for file in series(tmp_path / "ct", slices=5)]
+    (folder := served.inbox / "Doe John").mkdir()
+    for number, content in enumerate(contents[:4]):
+        (folder / f".{number}.part").write_bytes(content)
+        (folder / f".{number}.part").rename(folder / f"IM{number}")
+    for length in (0, 300, len(contents[4]) // 2):
+        (folder / "last.dcm").write_bytes(contents[4][:length])
+        written = time.monotonic()
+        served.until(lambda at=written: served.service.watchers[0].seen_until > at + 0.4)
+    assert not served.status()["scans"]
+    (folder / "last.dcm").write_bytes(contents[4])
+    served.at_rest()
+    folder.rename(served.inbox / "renamed")
+    assert (len(served.at_rest().pacs.images), served.alerts()) == (5, set())
+    assert (served.denoised(), served.metric("scans_total", outcome="done")) == ([1], 1)
+
+
+def test_a_file_that_stays_cut_fails_its_series_until_it_is_mended(served, pacs, caplog):
+    served.start(gap_settle=0.4)
+    files = series(served.inbox / "Doe John")
+    whole = files[1].read_bytes()
+    files[1].write_bytes(whole[:-50])
+    ((kind, _),) = served.at_rest().alerts()
+    assert (kind, pacs.images) == ("failed", [])
+    assert f"{files[1]}: is cut off" in served.status()["scans"][0]["reason"]
+    files[1].write_bytes(whole)
+    assert (served.at_rest().alerts(), len(pacs.images)) == (set(), 4)
+    assert served.status()["counts"]["failed"] == 0
+    assert "Doe" not in caplog.text + served.exposition()
+
+
+def test_a_zip_and_a_nifti_are_taken_too(served, pacs, tmp_path):
+    served.start()
+    with zipfile.ZipFile(served.inbox / "export.zip", "w") as archive:
+        for file in (*series(tmp_path / "1", 1), *series(tmp_path / "2", 2)):
+            archive.write(file, file.relative_to(tmp_path))
+    nibabel.save(nibabel.Nifti1Image(noisy_body(3, 4).T, np.eye(4)), served.inbox / "scan.nii")
+    assert (len(served.at_rest().denoised()), len(pacs.series())) == (3, 2)
+    assert served.alerts() == set()
+
+
+def test_a_folder_that_goes_away_is_reported_and_taken_up_again(served, pacs, tmp_path):
+    served.start().at_rest()
+    served.inbox.rename(tmp_path / "away")
+    served.until(lambda: served.metric("watched_folders_missing"))
+    series(tmp_path / "away")
+    served.restart().until(lambda: served.metric("watched_folders_missing"))
+    (tmp_path / "away").rename(served.inbox)
+    assert (len(served.at_rest().pacs.images), served.metric("watched_folders_missing")) == (4, 0)
