@@ -9,7 +9,16 @@ from pathlib import Path
 
 import psutil
 
+from quietct.phantom.dicom import write_series
+
+SPACING_MM = (2.0, 0.7, 0.7)
 QUIETCT = [sys.executable, "-m", "quietct_actors.cli"]
+
+
+def write_archive(folder, volumes):
+    for number, hu in enumerate(volumes, 1):
+        write_series(folder / str(number), hu, SPACING_MM, SeriesNumber=number)
+    return folder
 
 
 def denoise_command(archive: Path, out: Path, *options: object) -> list[str]:

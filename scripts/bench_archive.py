@@ -10,20 +10,11 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from archives import QUIETCT, measure, measure_run
-from real_data import processor, read_series
+from archives import QUIETCT, SPACING_MM, measure, measure_run, write_archive
+from real_data import SCAN, processor, read_series
 from tables import print_table
 
 import quietct
-from quietct.phantom.dicom import write_series
-
-SPACING_MM = (2.0, 0.7, 0.7)
-
-
-def write_archive(folder, volumes):
-    for number, hu in enumerate(volumes, 1):
-        write_series(folder / str(number), hu, SPACING_MM, SeriesNumber=number)
-    return folder
 
 
 def seconds_in_memory(volumes):
@@ -78,20 +69,20 @@ def lengths(hu, folder):
 
 
 def counts(hu, folder):
-    """The slices are tiny, since the driver never sees their pixels."""
+    """Each scan is one tiny slice, so that the driver's share is as large as can be."""
 
-    def run(scans, slices):
-        archive, out = folder / f"{scans}x{slices}", folder / f"{scans}x{slices}-out"
-        write_archive(archive, [hu[:slices, 240:256, 240:256]] * scans)
+    def run(scans):
+        archive, out = folder / f"in{scans}", folder / f"out{scans}"
+        write_archive(archive, [hu[:1, 240:256, 240:256]] * scans)
         return {
             "`denoise`": measure_run(archive, out, "--method", "wiener", "--no-report"),
             "`inspect`": measure([*QUIETCT, "inspect", archive]),
             "`status --csv`": measure([*QUIETCT, "status", out, "--csv"]),
         }
 
-    start_up, columns = run(2, 1)["`denoise`"].driver_seconds, {}
-    for scans, slices in [(500, 1), (5000, 1), (200, 128)]:
-        columns[name := f"{scans} scans of {slices}"] = run(scans, slices)
+    start_up, columns = run(2)["`denoise`"].driver_seconds, {}
+    for scans in (500, 5000):
+        columns[name := f"{scans} scans"] = run(scans)
         cost = columns[name]["`denoise`"]
         each_ms = 1000 * (cost.driver_seconds - start_up) / scans
         print(f"{name}: the driver takes {cost.driver_mb:.0f} MB, and {each_ms:.1f} ms a scan")
@@ -114,7 +105,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
     arguments = parser.parse_args()
-    scan, _ = read_series(arguments.data / "scans" / "abdomen_quarter_dose")
+    scan, _ = read_series(arguments.data / SCAN)
     print(processor())
     for name in arguments.only:
         with tempfile.TemporaryDirectory() as scratch:

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 from archives import QUIETCT, denoise_command
 from joblib import cpu_count
-from real_data import processor, read_series
+from real_data import SCAN, processor, read_series
 from tables import print_table
 
 SIGMA_HU = 30
@@ -91,5 +91,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     with TemporaryDirectory() as scratch:
-        against_peers(parser.parse_args().data / "scans" / "abdomen_quarter_dose", Path(scratch))
+        against_peers(parser.parse_args().data / SCAN, Path(scratch))
         start_ups(Path(scratch, "out0"))

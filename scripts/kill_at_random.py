@@ -19,7 +19,7 @@ from quietct.phantom.dicom import write_series
 from quietct.phantom.simulation import simulate
 
 # Each victim's process title, and how often it is chosen.
-VICTIMS = {"ray::run_step": 10, "ray::Dict": 3, "driver": 3, "raylet": 1, "gcs_server": 1}
+VICTIMS = {"ray::quietct": 10, "ray::Dict": 3, "driver": 3, "raylet": 1, "gcs_server": 1}
 OPTIONS = "--method", "wiener", "--dicom", "--no-report", "--workers", 2
 
 

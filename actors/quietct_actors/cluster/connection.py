@@ -1,5 +1,6 @@
 """Starting a private Ray on this machine, or joining a user's cluster."""
 
+import gc
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -52,6 +53,8 @@ def connect(cluster: Cluster) -> Iterator["Workers"]:
             stack.enter_context(_joined_ray(cluster.address))
         elif template:
             alive = stack.enter_context(private_ray(cluster.workers, template))
+        # All that was imported stays, and searches for garbage need not go through it.
+        gc.freeze()
         yield Workers(cluster.workers, cluster.task_timeout_s, alive)
 
 

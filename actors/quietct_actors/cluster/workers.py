@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import pickle
 import time
 import zlib
 from collections import deque
@@ -9,6 +10,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequenc
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import version
+from inspect import isgeneratorfunction
 from typing import Any, TypeVar
 
 import ray
@@ -32,6 +34,8 @@ R = TypeVar("R")
 _DICTIONARY_ACTORS = 4
 _CORES_FOR_AN_ACTOR = 128
 _QUEUE_GRACE_S = 30
+# Streamed news costs the driver far more. With this many tasks, their ends show the progress.
+_MOST_STREAMS = 32
 
 
 class Workers:
@@ -44,7 +48,7 @@ class Workers:
         self._limit, self._timeout_s, self._alive = limit, timeout_s, alive
         self._largest_node_bytes = WORKER_BYTES
         self._version = version("quietct")
-        self._remote = cache(partial(_as_task, run_step))
+        self._remote = cache(_as_task)
         self._count_nodes()
         actor = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Dictionaries)
         count = min(1 + self.cores // _CORES_FOR_AN_ACTOR, _DICTIONARY_ACTORS)
@@ -79,15 +83,24 @@ class Workers:
     ) -> AsyncIterator[News]:
         """Run a step of a packed job on a worker. The caller holds one of `slots`."""
         size = min(WORKER_BYTES * -(-slice_pixels // 1024**2), self._largest_node_bytes)
+        streams = isgeneratorfunction(step) and self.slots.taken <= _MOST_STREAMS
+        function = self._remote(_stream if streams else _run, size)
+        # Ray takes longer over each argument than `pickle` over all. References come last.
+        values = [one for one in arguments if not isinstance(one, ray.ObjectRef)]
+        call = pickle.dumps(
+            partial(run_step, step, packed, self._version, self._timeout_s, *values)
+        )
         while True:
             start = time.monotonic()
-            task = self._remote(size).remote(
-                step, packed, self._version, self._timeout_s, *arguments
-            )
+            task = function.remote(call, *arguments[len(values) :])
             try:
                 async with asyncio.timeout(self._timeout_s + _QUEUE_GRACE_S):
-                    async for news in task:
-                        yield await news
+                    if streams:
+                        async for news in task:
+                            yield await news
+                    else:
+                        for news in await task:
+                            yield news
                 return
             except TimeoutError:
                 # Its own watchdog has not ended it, so it is queued still or its worker is frozen.
@@ -154,7 +167,15 @@ class Lanes:
 
 def _as_task(function: Callable[..., object], memory_bytes: int = WORKER_BYTES) -> Any:
     """Ray retries nothing, because the engine does, knowing what is stored already."""
-    return ray.remote(max_retries=0, memory=memory_bytes)(function)
+    return ray.remote(name="quietct", max_retries=0, memory=memory_bytes)(function)
+
+
+def _stream(call: bytes, *fetched: object) -> Iterator[News]:
+    yield from pickle.loads(call)(*fetched)
+
+
+def _run(call: bytes, *fetched: object) -> list[News]:
+    return list(_stream(call, *fetched))
 
 
 def _run_lane(function: Callable[[T], R], items: list[T]) -> list[R]:

@@ -30,18 +30,22 @@ class Rows(NamedTuple):
     grouped: list[tuple[bytes, bytes, bytes]]
     loose: list[tuple[bytes, bytes]]
     slice_names: set[tuple[bytes, bytes]]
+    own_outputs: set[str]
     archives: list[Archive]
 
 
 def survey_batch(batch: tuple[Sequence[Entry], Collection[str]]) -> Rows:
     """The rows of some entries, given those of them that the user named."""
-    rows = Rows(len(batch[0]), [], [], set(), [])
+    rows = Rows(len(batch[0]), [], [], set(), set(), [])
     groups: dict[str, list[Header | Scan]] = {}
     for found in survey(*batch):
         if isinstance(found, Header):
             groups.setdefault(found.key, []).append(found)
-            if not found.own_output:
-                rows.slice_names.add(_name_pattern(str(found.file)))
+            path = str(found.file)
+            if found.own_output:
+                rows.own_outputs.add(path if path in batch[1] else path.rpartition("/")[0])
+            else:
+                rows.slice_names.add(_name_pattern(path))
         elif isinstance(found, Scan):
             groups.setdefault(found.identity, []).append(found)
         elif isinstance(found, Archive):
@@ -55,11 +59,17 @@ def survey_batch(batch: tuple[Sequence[Entry], Collection[str]]) -> Rows:
     return rows
 
 
+def unpack_group(group: list[bytes]) -> list[Any]:
+    """The headers of a series, or the copies of another scan."""
+    return [one for content in group for one in pickle.loads(content)]
+
+
 class Catalogue:
     def __init__(self) -> None:
         # With no name, SQLite uses a file that only this process can reach, and that dies with it.
         self._database = sqlite3.connect("", check_same_thread=False)
         self._database.executescript(_SCHEMA)
+        self._own_outputs: set[str] = set()
 
     def close(self) -> None:
         self._database.close()
@@ -68,20 +78,18 @@ class Catalogue:
         self._database.executemany("INSERT INTO grouped VALUES (?, ?, ?)", rows.grouped)
         self._database.executemany("INSERT INTO loose VALUES (?, ?)", rows.loose)
         self._database.executemany("REPLACE INTO slice_names VALUES (?, ?)", rows.slice_names)
+        self._own_outputs |= rows.own_outputs
 
-    def groups(self) -> Iterator[list[Any]]:
-        """The headers of each series, or the copies of each other scan, in the order of paths."""
+    def groups(self) -> Iterator[list[bytes]]:
+        """What `unpack_group` takes, for each series or other scan, in the order of paths."""
         query = self._database.execute
         for (key,) in query("SELECT key FROM grouped GROUP BY key ORDER BY min(place), key"):
             contents = query("SELECT content FROM grouped WHERE key = ? ORDER BY place", (key,))
-            yield [one for (content,) in contents for one in pickle.loads(content)]
+            yield [content for (content,) in contents]
 
-    def is_wanted(self, header: Header, named: Collection[str]) -> bool:
+    def wanted_outputs(self, named: frozenset[str]) -> frozenset[str]:
         """Our own output is wanted if the user named it, or a folder with no other CT in it."""
-        if not header.own_output or str(header.file) in named:
-            return True
-        folder = str(header.file).rpartition("/")[0]
-        return folder in named and not self._patterns(_encoded(folder))
+        return frozenset(p for p in named & self._own_outputs if not self._patterns(_encoded(p)))
 
     def loose_files(self) -> Iterator[Skipped | Failed]:
         """What belongs to no series, with a folder's files that share a reason taken together."""

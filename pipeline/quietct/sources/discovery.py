@@ -4,13 +4,12 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, islice
 from typing import Any
 
 from upath import UPath
 
-from quietct.sources.catalogue import Catalogue, survey_batch
+from quietct.sources.catalogue import Catalogue, survey_batch, unpack_group
 from quietct.sources.dicom.header import Header
 from quietct.sources.dicom.pixels import pixel_digest
 from quietct.sources.dicom.stacking import stack_series
@@ -26,7 +25,7 @@ Location = str | os.PathLike[str] | UPath
 Finding = Scan | Skipped | Failed
 Spread = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
-_LOCAL_BATCH, _REMOTE_BATCH = 128, 16
+_LOCAL_BATCH, _REMOTE_BATCH, _SERIES_BATCH = 256, 16, 8
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def find(
     """Read every header under `inputs`, then yield what they hold, one series at a time.
 
     `exclude` are folders to stay out of. `progress` is told the size of each batch of files as it
-    is read. `spread` is a `map` that reads the batches elsewhere, in any order.
+    is read. `spread` is a `map` that reads and stacks the batches elsewhere.
     """
     roots = list(dict.fromkeys(map(_tidy, inputs)))
     named = frozenset(roots)
@@ -78,9 +77,9 @@ def find(
                 if progress:
                     progress(rows.files)
             entries = chain.from_iterable(zip_members(archive.file) for archive in archives)
-        for group in catalogue.groups():
-            for found in _sort_out(group, partial(catalogue.is_wanted, named=named)):
-                yield found if isinstance(found, Skipped) else chooser.choose(found)
+        batches_of_groups = _group_batches(catalogue.groups(), catalogue.wanted_outputs(named))
+        for found in chain.from_iterable(spread(_sort_out_batch, batches_of_groups)):
+            yield found if isinstance(found, Skipped) else chooser.choose(found)
         yield from catalogue.loose_files()
     yield from chooser.unseen()
 
@@ -103,7 +102,19 @@ def _batches(
         yield batch, named & {entry[0] for entry in batch if isinstance(entry, tuple)}
 
 
-def _sort_out(group: Sequence[Any], is_wanted: Callable[[Header], bool]) -> Iterator[Finding]:
+def _group_batches(
+    groups: Iterator[list[bytes]], wanted_outputs: frozenset[str]
+) -> Iterator[tuple[list[list[bytes]], frozenset[str]]]:
+    while batch := list(islice(groups, _SERIES_BATCH)):
+        yield batch, wanted_outputs
+
+
+def _sort_out_batch(batch: tuple[list[list[bytes]], frozenset[str]]) -> list[Finding]:
+    groups, wanted_outputs = batch
+    return [found for group in groups for found in _sort_out(unpack_group(group), wanted_outputs)]
+
+
+def _sort_out(group: Sequence[Any], wanted_outputs: frozenset[str]) -> Iterator[Finding]:
     if isinstance(group[0], Scan):
         first, *copies = sorted(dict.fromkeys(group), key=lambda scan: scan.source)
         yield first
@@ -111,7 +122,8 @@ def _sort_out(group: Sequence[Any], is_wanted: Callable[[Header], bool]) -> Iter
         return
     wanted: dict[bool, list[Header]] = {True: [], False: []}
     for header in group:
-        wanted[is_wanted(header)].append(header)
+        places = (path := str(header.file)), path.rpartition("/")[0]
+        wanted[not (header.own_output and wanted_outputs.isdisjoint(places))].append(header)
     if wanted[False]:
         yield set_aside([header.file for header in wanted[False]], OWN_OUTPUT)
     if wanted[True]:

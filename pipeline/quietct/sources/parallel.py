@@ -15,7 +15,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 # Starting children takes about as long as reading this many batches.
-_BATCHES_BEFORE_CHILDREN = 16
+_BATCHES_BEFORE_CHILDREN = 8
 # Past this the one process that lists and files the headers cannot keep up.
 _MOST_CHILDREN = 6
 _REQUESTS_IN_FLIGHT = 16
