@@ -1,6 +1,5 @@
 """The tasks that a scan goes through, in order. Each runs on a worker and is safe to repeat."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -65,12 +64,12 @@ def denoise_slab(
     volume = TimedVolume(job.scan, watch)
     done = apply_model(volume, model_from_bytes(model_file), draft.pyramid.slices(shards))
     for shard in shards:
-        count, earlier = len(draft.pyramid.slices(range(shard, shard + 1))), Counter(watch.seconds)
+        count, earlier = len(draft.pyramid.slices(range(shard, shard + 1))), dict(watch.seconds)
         with watch("denoise"):
             _, *parts = zip(*islice(done, count), strict=True)
         with watch("write"):
             before, after, padding = map(np.concatenate, parts)
-            seconds = dict(Counter(watch.seconds) - earlier)
+            seconds = {stage: now - earlier.get(stage, 0) for stage, now in watch.seconds.items()}
             draft.write_shard(shard, before, after, padding, model, seconds)
         yield count
 

@@ -167,7 +167,8 @@ class Lanes:
 
 def _as_task(function: Callable[..., object], memory_bytes: int = WORKER_BYTES) -> Any:
     """Ray retries nothing, because the engine does, knowing what is stored already."""
-    return ray.remote(name="quietct", max_retries=0, memory=memory_bytes)(function)
+    options: dict[str, Any] = {"name": "quietct", "max_retries": 0, "memory": memory_bytes}
+    return ray.remote(**options)(function)
 
 
 def _stream(call: bytes, *fetched: object) -> Iterator[News]:
