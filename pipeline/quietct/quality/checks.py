@@ -13,7 +13,7 @@ Check = Literal["anatomy_removed", "hu_shift", "weak_noise_estimate", "gaps"]
 CHECKS: tuple[Check, ...] = get_args(Check)
 IMAGE_CHECKS: tuple[Check, ...] = ("anatomy_removed", "hu_shift")
 
-# Default results of real scans reach 0.6, and taking out every trace of noise about 0.75.
+# Default results of real scans reach 0.7, and taking out every trace of noise up to 0.8.
 LEAK_LIMIT = 0.9
 SHIFT_LIMITS_HU = {"lung": 3.0, "fat": 1.0, "soft": 1.0, "bone": 3.0}
 # The mean of a block's noise is at most about this share of a pixel's.

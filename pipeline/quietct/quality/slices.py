@@ -25,7 +25,7 @@ class SliceMeasures(pydantic.BaseModel, frozen=True):
         noise_after_hu: The same, in the same blocks.
         flat_blocks: How many blocks that is.
         leak: The removed layer's coarse structure where there is anatomy, as a multiple of the
-            noise's. Taking out all the noise and nothing else gives about 0.75.
+            noise's. Taking out all the noise and nothing else gives 0.6 to 0.8.
         shifts: For each tissue in the slice, the mean change in HU and the number of blocks.
     """
 
