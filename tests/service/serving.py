@@ -18,6 +18,8 @@ from pynetdicom import AE, evt
 from quietct import InputError
 from quietct.phantom.dicom import write_series
 from quietct.storage import locate
+from quietct_actors.service.entity import tune_socket
+from quietct_actors.service.outgoing.sending import keep_answers
 from quietct_actors.service.serving import open_service
 from quietct_actors.service.settings_file import load_settings
 from quietct_actors.service.summary import Summary
@@ -45,7 +47,8 @@ def send(port, images, title="CT1", **options):
     association = sender.associate("127.0.0.1", port, **{"ae_title": "QUIETCT"} | options)
     if not association.is_established:
         return None
-    association.dul.socket.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    tune_socket(association, 30)
+    keep_answers(association)
     statuses = [association.send_c_store(one).get("Status") for one in images]
     association.release()
     return statuses

@@ -187,6 +187,14 @@ def test_what_was_acknowledged_outlasts_a_restart_and_the_index(served, pacs, tm
     assert sizes(pacs) == [4]
 
 
+def test_a_file_removed_from_the_spool_is_not_waited_for(served, tmp_path):
+    files = series(tmp_path / "ct", slices=6)
+    served.start(gap_settle=1000).send([*files[:2], *files[3:]])
+    served.spooled()[0].unlink()
+    served.send(files[2:3])
+    served.until(lambda: len(served.service.inbox.stamps(str(served.spooled()[0].parent))) == 5)
+
+
 def test_a_fresh_scan_passes_the_backlog(served, pacs, tmp_path):
     for number in range(1, 9):
         series(served.inbox / str(number), number)

@@ -1,5 +1,6 @@
 """What becomes of a result once it is made: delivery, `resend`, `status` and retention."""
 
+import shutil
 from itertools import count
 
 import pydicom
@@ -9,7 +10,9 @@ from pydicom.uid import ImplicitVRLittleEndian
 
 from quietct.phantom.dicom import write_series
 from quietct_actors.cli import main
+from quietct_actors.cluster.faults import ScanError
 from tests.archives import SPACING_MM, noisy_body, write_times
+from tests.in_process import InProcess
 from tests.service.serving import Pacs, series
 from tests.service.toolkit import storescu
 
@@ -100,6 +103,20 @@ def test_a_result_whose_image_check_failed_is_held_until_released(served, pacs, 
     command(served, "resend", released)
     served.until(lambda: states(served) == ["delivered", "withdrawn"])
     assert (served.alerts(), len(pacs.images)) == (set(), 2)
+
+
+def test_a_failed_scan_is_tried_again_only_when_asked(served, pacs, tmp_path):
+    def crash(*_):
+        raise ScanError("crash", "a worker was lost")
+
+    served.start(workers=InProcess(before=crash)).send(series(tmp_path / "ct"))
+    served.at_rest().stop()
+    shutil.rmtree(served.folder / "state")
+    served.start(strength=0.3).at_rest()
+    assert ([kind for kind, _ in served.alerts()], pacs.images) == (["failed"], [])
+    command(served, "resend", "--failed")
+    served.until(lambda: len(pacs.images) == 4)
+    assert (served.at_rest().alerts(), served.status()["counts"]["failed"]) == (set(), 0)
 
 
 def test_a_result_damaged_in_out_is_not_sent(served, pacs, tmp_path):

@@ -13,6 +13,7 @@ from pydicom import uid
 from pynetdicom import AE, _config
 
 from quietct_actors.service.incoming.receiver import SYNTAXES
+from quietct_actors.service.outgoing.sending import keep_answers
 from tests.service.serving import Pacs, series
 from tests.service.toolkit import storescu
 
@@ -29,7 +30,8 @@ SENDERS = """
 def associate(served, syntax=uid.ExplicitVRLittleEndian):
     sender = AE("CT1")
     sender.add_requested_context(uid.CTImageStorage, syntax)
-    return sender.associate("127.0.0.1", served.port, ae_title="QUIETCT")
+    keep_answers(association := sender.associate("127.0.0.1", served.port, ae_title="QUIETCT"))
+    return association
 
 
 def wait_until_closed(connection):
@@ -104,7 +106,9 @@ def test_the_rest_of_a_study_is_taken_and_set_aside(served, pacs, tmp_path):
 
 def test_a_low_disk_refuses_with_out_of_resources(served, tmp_path):
     files = series(tmp_path / "ct")
-    served.start(min_free_gb=shutil.disk_usage(tmp_path).total / 1e9, metrics_port=served.metrics_port)
+    served.start(
+        min_free_gb=shutil.disk_usage(tmp_path).total / 1e9, metrics_port=served.metrics_port
+    )
     assert served.send(files[:2]) == [0xA700] * 2
     assert (served.spooled(), served.metric("refused_total", reason="disk")) == ([], 2)
     assert served.get("/readyz") == (503, "the disk is low\n")

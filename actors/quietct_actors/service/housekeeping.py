@@ -2,71 +2,90 @@
 
 import logging
 import time
-from collections.abc import Callable
+from dataclasses import replace
 
 from quietct.outputs.companions import Companions
 from quietct_actors.service.admission import find_record
 from quietct_actors.service.alerts import KINDS, Alerts
+from quietct_actors.service.disks import Disks
 from quietct_actors.service.index_page import write_index
 from quietct_actors.service.loop import Loop
 from quietct_actors.service.outgoing.requests import Request, take_requests
+from quietct_actors.service.record import Record
 from quietct_actors.service.retention import Expiry
 from quietct_actors.service.settings import ServiceSettings
 
 log = logging.getLogger(__name__)
 STEP_S = 1.0
-# However long a chore takes as OUT grows, it gets no more than this share of the time.
-REST_RATIO = 100
+# However many scans the index lists, it gets no more than this share of the time.
+REST_RATIO = 20
 
 
 class Housekeeping(Loop):
-    def __init__(self, settings: ServiceSettings, expiry: Expiry, alerts: Alerts) -> None:
+    def __init__(
+        self, settings: ServiceSettings, expiry: Expiry, alerts: Alerts, disks: Disks
+    ) -> None:
         super().__init__("housekeeping")
-        self._settings, self._expiry, self._alerts = settings, expiry, alerts
+        self._settings, self._expiry, self._alerts, self._disks = settings, expiry, alerts, disks
         self._archive, self._outbox = expiry.archive, expiry.outbox
-        self._due: dict[Callable[[], None], float] = {self._expire: 0, self.renew_index: 0}
-        self._indexed = -1
+        self._expire_at, self._index_at, self._indexed, self._was_low = 0.0, 0.0, -1, False
 
     def step(self) -> float:
+        self._tell_of_low_disk()
+        # This comes first because it makes the room that the rest may lack.
+        if time.monotonic() >= self._expire_at:
+            self._expire_at = time.monotonic() + self._expiry.every_s
+            self._expiry.run(self.beat)
         for request in take_requests(self._archive.out):
             self._grant(request)
             self._archive.flush()
         for delivery in self._outbox.waiting():
             if delivery.destination not in self._settings.all_destinations:
                 self._outbox.park(delivery, "it is no longer a destination in the settings")
-        for chore, due in self._due.items():
-            if (start := time.monotonic()) >= due:
-                chore()
-                self._due[chore] = start + REST_RATIO * (time.monotonic() - start)
+        self._renew_index()
         return STEP_S
 
-    def renew_index(self) -> None:
-        ledger = self._archive.ledger
-        if (changes := ledger.changes) != self._indexed:
+    def _tell_of_low_disk(self) -> None:
+        if (is_low := self._disks.low()) and not self._was_low:
+            floor = self._settings.min_free_gb
+            log.warning(
+                "Less than min_free_gb = %g is free: senders are refused, and old scans wait", floor
+            )
+        self._was_low = is_low
+
+    def _renew_index(self) -> None:
+        ledger, start = self._archive.ledger, time.thread_time()
+        if (changes := ledger.changes) != self._indexed and time.monotonic() >= self._index_at:
             write_index(self._archive.out, ledger.records("done", "failed", "waiting", "running"))
             self._indexed = changes
-
-    def _expire(self) -> None:
-        self._expiry.run(self.beat)
+            self._index_at = time.monotonic() + REST_RATIO * (time.thread_time() - start)
 
     def _grant(self, request: Request) -> None:
-        name, about = request.name, {"scan": request.name}
+        name, record = request.name, find_record(self._archive.ledger, request.name)
         if request.action == "dismiss":
             self._outbox.withdraw(name, "it was dismissed", lambda one: one.state != "waiting")
             self._alerts.clear(name, *KINDS)
-            log.info("%s: dismissed", name, extra=about)
-            return
-        result, known = find_record(self._archive.ledger, name), self._settings.all_destinations
-        earlier = [one.destination for one in self._outbox.of(name) if one.destination in known]
-        wanted = [request.destination] if request.destination else earlier or self._settings.forward
-        if result and result.state == "failed":
-            self._expiry.inbox.reopen("failed")
-            log.info("%s: trying it again", name, extra=about)
-        elif not (result and Companions(self._archive.out, name).has_dicom(result.slices)):
-            log.error("%s: cannot be sent, since OUT lacks its DICOM series", name, extra=about)
-        elif not wanted or not set(wanted) <= known.keys():
-            choices = ", ".join(known) or "the settings have none"
-            self._alerts.add("parked", name, f"not sent: give --to a destination ({choices})")
+            outcome = "dismissed"
+        elif record and record.state == "failed":
+            # With no stamp, the failure no longer stands.
+            self._archive.ledger.put(replace(record, stamp=""))
+            found = self._expiry.inbox.retry(record.source)
+            outcome = "trying it again" if found else "cannot be tried again: its files are gone"
+        elif record and Companions(self._archive.out, name).has_dicom(record.slices):
+            outcome = self._resend(record, request.destination)
         else:
+            outcome = "cannot be sent: OUT lacks its DICOM series"
+        log.info("%s: %s", name, outcome, extra={"scan": name})
+
+    def _resend(self, result: Record, destination: str | None) -> str:
+        known = self._settings.all_destinations
+        earlier = [
+            one.destination for one in self._outbox.of(result.name) if one.destination in known
+        ]
+        wanted = [destination] if destination else earlier or self._settings.forward
+        if wanted and set(wanted) <= known.keys():
             self._outbox.resend(result, wanted)
-            log.info("%s: sending it to %s", name, ", ".join(wanted), extra=about)
+            return f"sending it to {', '.join(wanted)}"
+        choices = ", ".join(known) or "the settings have none"
+        self._alerts.add("parked", result.name, f"not sent: give --to a destination ({choices})")
+        return "cannot be sent there"

@@ -54,8 +54,7 @@ class Loop(ABC):
             self._woken.wait(pause_s)
 
     def _complain(self, error: Exception) -> None:
-        of_storage = isinstance(error, (*storage_faults(), sqlite3.OperationalError))
-        if of_storage:
+        if of_storage := is_of_storage(error):
             # A restart would not mend it.
             self.beat()
         if self._stopped or time.monotonic() < self._complain_at:
@@ -65,6 +64,10 @@ class Loop(ABC):
             log.warning("The %s waits for its storage (%s)", self.name, cause_of(error))
         else:
             log.error("A fault in the %s", self.name, exc_info=error)
+
+
+def is_of_storage(error: Exception) -> bool:
+    return isinstance(error, (*storage_faults(), sqlite3.OperationalError))
 
 
 def cause_of(error: BaseException) -> str:

@@ -18,7 +18,7 @@ from quietct_actors.service.outgoing.outbox import Outbox
 from quietct_actors.service.settings import Retention
 
 log = logging.getLogger(__name__)
-_DAY_S = 86_400
+_DAY_S, _RAREST_S = 86_400, 600
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,11 @@ class Expiry:
     inbox: Inbox
     spool: Spool | None
     outbox: Outbox
+
+    @property
+    def every_s(self) -> float:
+        periods = (days * _DAY_S for days in dict(self.days).values() if days is not None)
+        return float(min(_RAREST_S, *(period / 10 for period in periods)))
 
     def run(self, beat: Callable[[], None]) -> None:
         now = time.time()
@@ -48,7 +53,7 @@ class Expiry:
         for ending, days in periods.items():
             for key in self.inbox.ended_before(str(spool.series), ending, now - days * _DAY_S):
                 beat()
-                versions = Histories(self.archive.out).read(key).versions
+                versions = Histories(self.archive).read(key).versions
                 deliveries = (one for v in versions if v.name for one in self.outbox.of(v.name))
                 if not any(delivery.state in UNDELIVERED for delivery in deliveries):
                     spool.expire_series(key, now - days * _DAY_S)

@@ -123,16 +123,15 @@ class Service:
                 raise InputError(f"watch is {one.root}, which is no folder: check the path")
         self.inbox.keep_only([one.root for one in (*spooled, *self.watchers)])
 
-        revisions = Revisions(Histories(out), self.outbox, self.alerts)
-        sender_of = self.spool.sender_of if self.spool else lambda _: ""
-        planner = Planner(settings, backfill, archive, self.outbox, revisions, sender_of)
+        revisions = Revisions(Histories(archive), self.outbox, self.alerts)
+        planner = Planner(settings, backfill, archive, self.outbox, revisions, self.spool)
         intake = Intake(self.inbox, self._horizons, planner, self.metrics)
         self.engine = intake.engine
         expiry = Expiry(settings.retention, archive, self.inbox, self.spool, self.outbox)
         self._loops: list[Loop] = [
             *self.watchers,
             intake,
-            Housekeeping(settings, expiry, self.alerts),
+            Housekeeping(settings, expiry, self.alerts, self.disks),
             *(
                 Courier(name, destination, settings.aet, out, self.outbox, self.metrics)
                 for name, destination in settings.all_destinations.items()
@@ -151,7 +150,7 @@ class Service:
             log.info("Watching %s", watcher.root)
 
     def run(self, workers: "Workers") -> None:
-        folders = [UPath(folder) for folder in self.disks.places.values()]
+        folders = [UPath(one) for one in (*self.disks.places.values(), *self._settings.watch)]
         workers.get_ready(self._settings.method, folders, self.engine.archive.out)
         self.engine.last_turn, self._workers = time.monotonic(), workers
         log.info("Ready, with %d workers", workers.cores)

@@ -47,8 +47,8 @@ def _read(file: Path) -> dict[str, Any]:
         raise InputError(f"{file} cannot be read: {error.strerror}") from error
     except tomllib.TOMLDecodeError as error:
         raise InputError(
-            f"{file} is not TOML: {error}. Put text in straight quotes, as in aet = 'QUIETCT', "
-            "and write numbers with a point"
+            f"{file} is not TOML: {error}. Use plain spaces, straight quotes around text, "
+            "and a point in numbers"
         ) from error
 
 

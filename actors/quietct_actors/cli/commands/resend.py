@@ -7,9 +7,12 @@ import click
 @click.argument("out")
 @click.argument("names", metavar="NAME...", nargs=-1)
 @click.option("--parked", is_flag=True, help="Take every result that is parked.")
+@click.option("--failed", is_flag=True, help="Take every scan that has failed.")
 @click.option("--to", metavar="DESTINATION", help="One of the service's. [default: as before]")
 @click.option("--dismiss", is_flag=True, help="Send nothing, and clear the alerts of each NAME.")
-def resend(out: str, names: tuple[str, ...], parked: bool, to: str | None, dismiss: bool) -> None:
+def resend(
+    out: str, names: tuple[str, ...], parked: bool, failed: bool, to: str | None, dismiss: bool
+) -> None:
     """Have the service send results in OUT again, with the same UIDs.
 
     This also releases a result that is held or parked, and tries a failed scan again.
@@ -20,8 +23,8 @@ def resend(out: str, names: tuple[str, ...], parked: bool, to: str | None, dismi
     from quietct_actors.service.outgoing.requests import Request
     from quietct_actors.service.summary import Summary
 
-    if not (names or parked):
-        raise click.UsageError("give a NAME, or --parked")
+    if not (names or parked or failed):
+        raise click.UsageError("give a NAME, --parked or --failed")
     place = locate(out)
     try:
         summary = Summary.read(place)
@@ -33,6 +36,7 @@ def resend(out: str, names: tuple[str, ...], parked: bool, to: str | None, dismi
         if not summary.is_served:
             raise InputError(f"{out} has never had a service: start `quietct serve` on it first")
         chosen += [one.name for one in summary.deliveries if parked and one.state == "parked"]
+        chosen += [one.name for one in summary.alerts if failed and one.kind == "failed"]
         for name in dict.fromkeys(chosen):
             Request("dismiss" if dismiss else "resend", name, to).leave(place)
             click.echo(name)

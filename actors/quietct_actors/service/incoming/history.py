@@ -9,6 +9,7 @@ from upath import UPath
 
 from quietct.storage import read_file, write_file
 from quietct_actors.cluster.places import Places
+from quietct_actors.service.archive import Archive
 from quietct_actors.service.incoming.inbox import Ending
 
 
@@ -77,29 +78,34 @@ class Sighting(pydantic.BaseModel):
 
 @dataclass(frozen=True)
 class Histories:
-    """Only the intake writes them, and each is on disk before anything follows from it."""
+    """Only the intake writes them: after what led to a change, and before what follows from it."""
 
-    out: UPath
+    archive: Archive
+
+    @property
+    def _places(self) -> Places:
+        return Places(self.archive.out)
 
     def read(self, key: str) -> History:
-        content = self._read(Places(self.out).service.series / f"{key}.json")
+        content = self._read(self._places.service.series / f"{key}.json")
         return History.model_validate_json(content) if content else History(key=key)
 
     def write(self, history: History) -> None:
-        self._write(Places(self.out).service.series / f"{history.key}.json", history)
+        self._write(self._places.service.series / f"{history.key}.json", history)
 
     def last_seen(self, likeness: str) -> Sighting | None:
-        content = self._read(Places(self.out).service.likenesses / f"{likeness}.json")
+        content = self._read(self._places.service.likenesses / f"{likeness}.json")
         return Sighting.model_validate_json(content) if content else None
 
     def saw(self, likeness: str, sighting: Sighting) -> None:
-        self._write(Places(self.out).service.likenesses / f"{likeness}.json", sighting)
+        self._write(self._places.service.likenesses / f"{likeness}.json", sighting)
 
     def _read(self, file: UPath) -> bytes | None:
         if (content := read_file(file)) is None:
             # While OUT is not mounted, every series would seem new.
-            Places(self.out).format.read_bytes()
+            self._places.format.read_bytes()
         return content
 
     def _write(self, file: UPath, document: pydantic.BaseModel) -> None:
+        self.archive.flush()
         write_file(file, document.model_dump_json().encode(), private=True)

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from quietct.sources.files import SourceFile
 from quietct_actors.service.ledger import open_index
@@ -71,7 +71,7 @@ class Inbox:
             "UPDATE series SET touched = ?, wait_s = ? WHERE state = 'settling'",
             *(time.monotonic(), settle_s),
         )
-        self.reopen("taken", "failed")
+        self.reopen("taken")
 
     @contextmanager
     def batch(self) -> Iterator[None]:
@@ -191,8 +191,25 @@ class Inbox:
             )
 
     def backfill(self) -> None:
-        self._run("UPDATE series SET old = 1 WHERE state IN ('done', 'aside')")
-        self.reopen("done", "aside")
+        self._run("UPDATE series SET old = 1 WHERE state NOT IN ('settling', 'taken')")
+        self.reopen(*get_args(Ending))
+
+    def retry(self, source: str) -> bool:
+        """Take the failed series at a path as if it had just been sent. False if there is none."""
+        keys = [
+            key
+            for (key,) in self._run("SELECT key FROM series WHERE state = 'failed'")
+            if any(
+                Path(file.url).is_relative_to(source) or Path(source).is_relative_to(file.url)
+                for file in self.files(key)
+            )
+        ]
+        query = (
+            "UPDATE series SET state = 'settling', received = 1, touched = ? - wait_s WHERE key = ?"
+        )
+        for key in keys:
+            self._run(query, time.monotonic(), key)
+        return bool(keys)
 
     def count(self, *states: str) -> int:
         query = "SELECT count(*) FROM series WHERE state = ?"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from quietct.sources.files import SourceChanged
+from quietct.sources.files import SourceChanged, common_source
 from quietct.sources.findings import Failed
 from quietct_actors.service.admission import unreadable_record
 from quietct_actors.service.engine import Engine
@@ -14,7 +14,7 @@ from quietct_actors.service.incoming.history import History, Version
 from quietct_actors.service.incoming.inbox import Arrival, Inbox
 from quietct_actors.service.incoming.planning import Order, Planner
 from quietct_actors.service.incoming.series import Stacked
-from quietct_actors.service.loop import Loop
+from quietct_actors.service.loop import Loop, is_of_storage
 from quietct_actors.service.metrics import Metrics
 from quietct_actors.service.record import Record
 
@@ -57,19 +57,31 @@ class Intake(Loop):
             self.beat()
         for horizon in self._horizons():
             if arrival := self._inbox.next_due(*horizon):
-                try:
-                    self._take(arrival)
-                except Exception as error:
-                    # Whatever is wrong with this series, the next gets its turn.
-                    self._inbox.put_off(arrival, _LOOK_AGAIN_S)
-                    if not isinstance(error, SourceChanged):
-                        raise
+                self._try_to_take(arrival)
                 return 0
         return IDLE_S
 
     def _on_end(self, record: Record, is_news: bool) -> None:
         self._ended.append((record, is_news))
         self.wake()
+
+    def _try_to_take(self, arrival: Arrival) -> None:
+        """Whatever is wrong with this series, the next gets its turn."""
+        try:
+            self._take(arrival)
+        except SourceChanged:
+            self._inbox.put_off(arrival, _LOOK_AGAIN_S)
+            if self._planner.spool:
+                self._planner.spool.forget_missing(arrival.key)
+        except Exception as error:
+            if is_of_storage(error):
+                self._inbox.put_off(arrival, _LOOK_AGAIN_S)
+            else:
+                source = common_source(self._inbox.files(arrival.key))
+                self.engine.refuse(Failed(source, f"a fault in quietct: {error!r}"))
+                self._inbox.take(arrival)
+                self._inbox.end(arrival.key, "failed")
+            raise
 
     def _take(self, arrival: Arrival) -> None:
         series = Stacked.read(arrival.key, self._inbox.files(arrival.key))
@@ -138,7 +150,6 @@ class Intake(Loop):
             version.failed = True
             self._raise_alert(record, is_news)
         if history != before:
-            self._archive.flush()
             self._histories.write(history)
         self._open_jobs[history.key].discard(record.key)
         self._end_if_idle(history)

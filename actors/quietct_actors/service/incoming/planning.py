@@ -1,7 +1,7 @@
 """Which scans of a settled series need the engine, and whether their results are to be sent."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from quietct.sources.scan import Scan
@@ -11,6 +11,7 @@ from quietct_actors.service.incoming.history import History, Version
 from quietct_actors.service.incoming.inbox import Arrival
 from quietct_actors.service.incoming.revisions import Revisions
 from quietct_actors.service.incoming.series import Stacked
+from quietct_actors.service.incoming.spool import Spool
 from quietct_actors.service.outgoing.outbox import Outbox
 from quietct_actors.service.settings import ServiceSettings
 
@@ -31,21 +32,20 @@ class Order:
 
 @dataclass(frozen=True)
 class Planner:
-    """`sender_of` tells who sent a file."""
-
     settings: ServiceSettings
     backfill: bool
     archive: Archive
     outbox: Outbox
     revisions: Revisions
-    sender_of: Callable[[str], str]
+    spool: Spool | None
 
     def plan(
         self, series: Stacked, history: History, arrival: Arrival
     ) -> Iterator[tuple[Job, Order]]:
         """`history` is brought up to date on the way."""
         for scan, version in self.revisions.versions_of(series, history, arrival.old):
-            route = self.settings.route(scan, self.sender_of(scan.planes[0].file.url))
+            sender = self.spool.sender_of(scan.planes[0].file.url) if self.spool else ""
+            route = self.settings.route(scan, sender)
             job = route and Job(scan, route.recipe, self.archive.out, revision=version.revision)
             if version not in history.versions:
                 version.key = job.key if job else ""
@@ -60,7 +60,7 @@ class Planner:
         """Other settings, or another version of quietct, are no reason to do a scan again."""
         # A sender asks for a result by sending its scan, unless that has been answered before.
         wanted = self.backfill or (arrival.received and not self.outbox.of(version.name))
-        if version.is_unfinished:
+        if version.is_unfinished and not (version.failed and job.key != version.key):
             wanted |= not version.old
         elif job.key == version.key and (record := self.archive.ledger.get(job.key)):
             if record.stamp != job.scan.stamp:

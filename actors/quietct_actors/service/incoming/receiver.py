@@ -1,7 +1,6 @@
 """The DICOM receiver: C-ECHO, and C-STORE into the spool."""
 
 import logging
-import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,7 +19,7 @@ from quietct.sources.files import Damaged
 from quietct_actors.service.disks import Disks
 from quietct_actors.service.entity import PDU_BYTES, VERIFICATION, application_entity, tune_socket
 from quietct_actors.service.incoming.spool import Spool
-from quietct_actors.service.loop import cause_of
+from quietct_actors.service.loop import cause_of, is_of_storage
 from quietct_actors.service.metrics import Refusal, ServiceMetrics
 from quietct_actors.service.settings import ServiceSettings
 
@@ -145,13 +144,14 @@ class Receiver:
         meta = event.file_meta
         meta.SendingApplicationEntityTitle = title
         try:
-            aside = self._spool.store(bytes(128) + b"DICM" + encode_file_meta(meta), dataset)
+            self._spool.store(bytes(128) + b"DICM" + encode_file_meta(meta), dataset)
         except Damaged as error:
             return self._refuse("damaged", title, f"the object {error}")
-        except (OSError, sqlite3.OperationalError) as error:
-            return self._refuse("disk", title, f"the spool cannot be written ({cause_of(error)})")
-        if aside:
-            log.debug("Set aside an object from %s: %s", title, aside)
+        except Exception as error:
+            if is_of_storage(error):
+                return self._refuse("disk", title, f"it cannot be written ({cause_of(error)})")
+            log.exception("A fault in the receiver")
+            return self._refuse("damaged", title, "the object cannot be read")
         self._last_refusal = None
         self._metrics.count_received("dicom", len(dataset))
         return _answer(_SUCCESS)

@@ -78,9 +78,9 @@ class Revisions:
             + ". Remove the wrong one from the PACS",
         )
         if withdraw:
+            self.outbox.withdraw(name, "its patient or study was corrected", lambda _: True)
             stale.replaced_by = corrected.identity
             self.histories.write(history)
-            self.outbox.withdraw(name, "its patient or study was corrected", lambda _: True)
 
 
 def _new_version(scan: Scan, images: set[str], history: History, old: bool) -> Version | None:

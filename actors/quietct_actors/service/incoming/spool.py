@@ -36,19 +36,20 @@ class Spool:
         self.series, self._aside, self._inbox = folder / "series", folder / "aside", inbox
         # A series must not expire while one of its files is being acknowledged.
         self._locks = [threading.Lock() for _ in range(_LOCKS)]
+        folder.parent.mkdir(parents=True, exist_ok=True)
         for place in (folder, self.series, self._aside):
             make_folder(UPath(place), private=True)
         for place in (self._aside, *self.series.iterdir()):
             remove_partial_files(UPath(place))
 
-    def store(self, meta: bytes, dataset: bytes) -> str | None:
-        """Check an object and put it on disk. Returns the reason if it is set aside."""
+    def store(self, meta: bytes, dataset: bytes) -> None:
+        """Put an object on disk, or raise Damaged."""
         name, content = f"{hashlib.sha256(dataset).hexdigest()[:32]}.dcm", meta + dataset
         try:
             key = _check(name, content).key
-        except SetAside as reason:
+        except SetAside:
             write_file(UPath(self._aside / name), content, private=True)
-            return str(reason)
+            return
         path = self.series / key / name
         with self._lock_of(key):
             make_folder(UPath(path.parent), private=True)
@@ -57,13 +58,19 @@ class Spool:
             status = path.stat()
             file = SourceFile(str(path), None, status.st_size, local_stamp(status))
             self._inbox.add(str(self.series), file, [key], old=False, received=True)
-        return None
 
     def sender_of(self, path: str) -> str:
         """The title of the sender of a file, if it is one of the spool's."""
         if not Path(path).is_relative_to(self.series):
             return ""
         return str(read_file_meta_info(path).get("SendingApplicationEntityTitle", ""))
+
+    def forget_missing(self, key: str) -> None:
+        """Nothing watches the spool, so the inbox would wait for a removed file without end."""
+        with self._lock_of(key):
+            for path in (Path(file.url) for file in self._inbox.files(key)):
+                if path.is_relative_to(self.series) and self.series.is_dir() and not path.exists():
+                    self._inbox.remove(str(path))
 
     def expire_series(self, key: str, ended_before: float) -> None:
         with self._lock_of(key):
@@ -96,7 +103,7 @@ def _check(name: str, content: bytes) -> Header:
     if header is None or header.damage:
         raise Damaged(header.damage if header else "is not DICOM")
     if header.own_output:
-        raise SetAside(OWN_OUTPUT.partition(";")[0])
+        raise SetAside(OWN_OUTPUT)
     return header
 
 

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 
+import psutil
+
 from quietct.sources.files import SourceFile, local_stamp
 from quietct.sources.findings import Failed
 from quietct.sources.walking import list_folder
@@ -91,10 +93,11 @@ class Watcher(Loop):
         return min(max(LOOK_EVERY_S, rest_s), _LONGEST_REST_S)
 
     def _is_there(self) -> bool:
-        root, cause = Path(self.root), ""
+        cause = ""
         try:
-            mount = str(next(path for path in (root, *root.parents) if path.is_mount()))
-            with os.scandir(root) as entries:
+            # Opening it comes first, since that is what mounts a share on demand.
+            with os.scandir(self.root) as entries:
+                mount = _mount_of(self.root)
                 bare = mount != self._mount and not any(entries)
         except OSError as error:
             cause = cause_of(error)
@@ -138,6 +141,9 @@ class Watcher(Loop):
         known = self._folders.setdefault(folder, _Folder(_folder_stamp(folder), 0))
         known.recheck_at = inf if known.recheck_at else time.monotonic() + COARSEST_CLOCK_S
         entries, inside = list_folder(folder)
+        if folder == self.root and _mount_of(folder) != self._mount:
+            known.stamp = None
+            return []
         if known.stamp is None and folder != self.root:
             del self._folders[folder]
         elif any(isinstance(one, Failed) and one.source == folder for one in entries):
@@ -203,6 +209,12 @@ class Watcher(Loop):
             self._sweep_at = max(self._sweep_at, start - _LONGEST_REST_S) + rest_s
             if not self._to_sweep:
                 self._sweep_at = max(self._sweep_at, start + SWEEP_EVERY_S)
+
+
+def _mount_of(folder: str) -> str:
+    """`Path.is_mount` would miss a bind mount."""
+    mounts = {one.mountpoint for one in psutil.disk_partitions(all=True)}
+    return next((path for path in map(str, Path(folder, "_").parents) if path in mounts), "/")
 
 
 def _folder_stamp(folder: str) -> tuple[int, ...] | None:

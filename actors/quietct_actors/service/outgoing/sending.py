@@ -68,6 +68,7 @@ def _associated(
     def on_connection(event: evt.Event) -> None:
         connected.append(True)
         tune_socket(event.assoc, _ANSWER_S)
+        keep_answers(event.assoc)
 
     try:
         association = entity.associate(
@@ -89,6 +90,12 @@ def _associated(
         yield association
     finally:
         association.release()
+
+
+def keep_answers(association: Association) -> None:
+    """On a busy machine, pynetdicom's thread can take an answer for a request, and drop it."""
+    wait = association.dimse.get_msg
+    association.dimse.get_msg = lambda block=False: wait(True) if block else (None, None)  # type: ignore[method-assign]
 
 
 def _why_not_associated(association: Association) -> DeliveryError:
