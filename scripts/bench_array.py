@@ -49,7 +49,7 @@ def time_peers(hu, spacing_mm):
 
 
 def score_peers(data):
-    """Mean PSNR on the pairs of slices. Each peer is tuned on each reference, and quietct is not."""
+    """Mean PSNR on the pairs of slices. Only the peers are tuned on each reference."""
     cases, tuned = [case for case in read_cases(data) if case[1].ndim == 2], read_peers(data)
 
     def tuned_opencv(low, full):

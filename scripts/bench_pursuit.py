@@ -113,7 +113,7 @@ def main(data):
         "µs a signal",
         "SPAMS",
         "Times",
-        "Residual over float64's",
+        "Excess residual",
         "Of the limit",
     ]
     table = [row for count in (2, 5, 20) for row in against_spams(signals, atoms, count, peak)]

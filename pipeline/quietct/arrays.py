@@ -18,7 +18,9 @@ from quietct.errors import InputError
 from quietct.methods import DEFAULT, find_method
 from quietct.methods.method import Model, Spread
 from quietct.reuse import reuse_model, settings_for
-from quietct.slab import SLAB_VOXELS
+
+# Long enough that halos add little, and at 512x512 a copy of it takes 150 MB.
+LONGEST_SLAB = 128
 
 
 def denoise(
@@ -67,7 +69,7 @@ def denoise(
             for done, _, after, _ in apply_model(volume, fitted, slices):
                 clean[done.start : done.stop] = after
 
-        list(spread(fill, _share_out(clean.shape, workers)))
+        list(spread(fill, _share_out(len(clean), workers)))
     return clean.reshape(np.shape(hu))
 
 
@@ -110,9 +112,8 @@ def _threads(workers: int) -> Iterator[Spread]:
         yield pool.map
 
 
-def _share_out(shape: tuple[int, ...], workers: int) -> list[range]:
+def _share_out(count: int, workers: int) -> list[range]:
     """Slabs of equal length, the same number for each worker, and as few as memory allows."""
-    count, height, width = shape
-    rounds = ceil(count * height * width / (SLAB_VOXELS * workers))
+    rounds = ceil(count / (LONGEST_SLAB * workers))
     length = ceil(count / (rounds * workers))
     return [range(start, min(start + length, count)) for start in range(0, count, length)]

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from quietct.dtypes import Doubles, Floats, Indices
+from quietct.dtypes import Doubles, Floats, Indices, Mask
 from quietct.jit import inlined, kernel
 from quietct.methods.adaptive.canvas import (
     SHAPE,
+    SIDE,
     VALUES,
     batches,
     local_noise,
@@ -17,8 +18,8 @@ from quietct.methods.adaptive.canvas import (
     painted,
     whitening,
 )
-from quietct.noise.spectrum import variances_along
-from quietct.sparse.lanes import Lanes, first_equal, in_blocks, largest, load, store, total
+from quietct.noise.spectrum import DIRECTIONS, variances_along
+from quietct.sparse.lanes import Lanes, filled, first_equal, in_blocks, largest, load, store, total
 from quietct.sparse.patches import cut
 from quietct.sparse.product import multiply, product
 
@@ -30,6 +31,8 @@ WHITENING_FLOOR = 0.1
 CLEAR, OVERWHELMING = 6.0, 6000.0
 # A leaned-on coefficient moves from the pilot as if its noise had this many times the variance.
 RELUCTANCE = 10.0
+# A patch of differences is empty if its pilot has less energy than this many pixels of noise.
+EMPTY = 2.0
 # Large, so that each class has several patches to share the loading of its basis.
 BATCH = 2048
 _GROUP = 16
@@ -64,6 +67,9 @@ class Refiner:
     ) -> Floats:
         """Filter `image`, trusting `pilot` for how strong each coefficient's structure is."""
         canvas = new_canvas(image.shape)
+        if not keep_means:
+            empty = _paint_empty(canvas, pilot, origins, variances)
+            origins, variances = origins[~empty], variances[~empty]
         for batch in batches(len(origins), BATCH):
             patches, pilots = (cut(each, origins[batch], SHAPE) for each in (image, pilot))
             classes = classify(pilots, self._centres)
@@ -76,6 +82,22 @@ class Refiner:
 def classify(patches: Floats, centres: Floats) -> Classes:
     """The nearest of the `CLASSES` centres to each patch, or to its negative."""
     return _strongest(product(patches, in_blocks(centres.T)))
+
+
+@kernel
+def _paint_empty(canvas: Floats, pilot: Floats, origins: Indices, variances: Floats) -> Mask:
+    """Paint zeros where the filter would leave next to nothing, and return those patches."""
+    empty, zeros = np.empty(len(origins), np.bool_), np.zeros((1, VALUES), np.float32)
+    for n in range(len(origins)):
+        y, x = origins[n, 0], origins[n, 1]
+        squares = filled(0, SIDE)
+        for j in range(SIDE):
+            row = load(pilot, (y + j, x), SIDE)
+            squares += row * row
+        empty[n] = total(squares) < EMPTY * total(load(variances, (n, 0), DIRECTIONS)) / DIRECTIONS
+        if empty[n]:
+            paint(canvas, y, x, zeros, 0, 1)
+    return empty
 
 
 @kernel
