@@ -13,6 +13,7 @@ from tests import namespace
 from tests.archives import stored_bits, write_archive
 from tests.namespace import isolated
 from tests.prometheus import DEPLOY, Prometheus
+from tests.runs import Run
 from tests.service.serving import Pacs, Service, send, series
 
 pytestmark = pytest.mark.slow
@@ -75,3 +76,20 @@ def test_the_image_installs_and_runs_read_only_without_root(tmp_path):
     assert list(home.glob(".cache/numba/**/*.nbc"))
     assert len(list(tmp_path.glob("out/*.ome.zarr/zarr.json"))) == 2
     assert stored_bits(tmp_path / "out") == stored_bits(tmp_path / "again")
+
+
+@isolated
+def test_the_unit_allows_every_system_call_of_a_run(tmp_path, program):
+    def calls_in(group):
+        listing = subprocess.check_output([analyze, "syscall-filter", group], text=True)
+        names = re.findall(r"(?m)^    (@?\w[\w-]*)$", listing)
+        return {call for name in names for call in (calls_in(name) if "@" in name else [name])}
+
+    analyze, unit = program("systemd-analyze", "systemd"), DEPLOY / "systemd" / "quietct.service"
+    (group,) = re.findall(r"SystemCallFilter=(.*)", unit.read_text())
+    write_archive(tmp_path / "in", scans=1)
+    trace = [program("strace", "strace"), "-f", "--summary-only", "-U", "name", "-o", "calls"]
+    Run(tmp_path, "--dicom", under=trace).finish()
+    made = set(re.findall(r"(?m)^(\w+) *$", (tmp_path / "calls").read_text()))
+    assert "fsync" in made
+    assert made - calls_in(group) == {"syscall", "total"}

@@ -90,13 +90,13 @@ def test_a_stopped_run_leaves_nothing_running_and_resumes(tmp_path, undisturbed,
     home = ray_home()
     run.until(lambda: run.status()["counts"]["done"] == SCANS - 1)
     assert run.status()["running"]
-    # A terminal sends Ctrl-C to the whole group.
-    (os.killpg if stop == signal.SIGINT else os.kill)(run.process.pid, stop)
+    # Terminals and schedulers signal the whole group.
+    (os.kill if stop == signal.SIGKILL else os.killpg)(run.process.pid, stop)
     run.process.wait(10)
     wait_for(lambda: set(processes()) <= before, 20)
     if stop != signal.SIGKILL:
         run.finish(128 + stop)
-        assert "Run the same command again" in run.stderr
+        assert run.stderr.endswith("Stopped. Run the same command again to resume.\n")
         assert not home.exists()
     assert not (result_of(out, 1) / "zarr.json").exists()
     assert_whole_or_closed(out)
@@ -105,6 +105,19 @@ def test_a_stopped_run_leaves_nothing_running_and_resumes(tmp_path, undisturbed,
     assert write_times(out).items() >= kept.items()
     assert stored_bits(out) == undisturbed
     assert not home.exists()
+
+
+@isolated
+def test_a_first_run_says_that_it_compiles_and_can_be_stopped_meanwhile(tmp_path):
+    write_archive(tmp_path / "in", scans=1)
+    before, fresh = set(processes()), {"NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
+    run = Run(tmp_path, "--method", "adaptive", env=os.environ | fresh)
+    run.until(lambda: "Compiling adaptive" in run.stderr)
+    run.process.terminate()
+    run.finish(128 + signal.SIGTERM)
+    assert ".cc:" not in run.stderr
+    assert not list(tmp_path.glob("kernels/*/*.compiled"))
+    wait_for(lambda: set(processes()) <= before, 20)
 
 
 @isolated

@@ -6,6 +6,7 @@ This reaches into Ray, which promises none of it. Ray's version is bounded for t
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from subprocess import Popen, list2cmdline
 from typing import Any
 from unittest.mock import patch
@@ -38,6 +39,7 @@ _SYSTEM_CONFIG = {
     "worker_register_timeout_seconds": 600,
     # `ray.init` would wait for the first workers, deaf to signals.
     "enable_worker_prestart": False,
+    "prestart_worker_first_driver": False,
 }
 # Five Python processes serve Ray's dashboard, usage reports, autoscaler, logs and runtime
 # environments. We use none of them, and they take four fifths of its start-up time.
@@ -72,6 +74,10 @@ def private_ray(asked: int | None, template: Template) -> Iterator[Callable[[], 
         stack.callback(processes.stop)
         with ExitStack() as patches:
             patches.enter_context(patch.object(services, "start_ray_process", processes.start))
+            # `timeout` and schedulers signal a whole group. It is for the driver to end these.
+            patches.enter_context(
+                patch.object(services, "ConsolePopen", partial(Popen, process_group=0))
+            )
             for service in _UNUSED_SERVICES:
                 patches.enter_context(patch.object(Node, service))
             # This would import the dashboard's libraries, only to see whether they are there.

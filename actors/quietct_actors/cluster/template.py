@@ -65,7 +65,7 @@ def start_template(method: str) -> Iterator[Template]:
             stderr=subprocess.DEVNULL,
             env=_SETTINGS | os.environ | places,
             pass_fds=[requests.fileno()],
-            start_new_session=True,
+            process_group=0,
         )
         template = Template(home, process)
         try:

@@ -86,7 +86,7 @@ def _start() -> subprocess.Popen[bytes]:
         stderr=subprocess.DEVNULL,
         env=os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"},
         # Ctrl-C is the parent's to handle, and must not look like a crash.
-        start_new_session=True,
+        process_group=0,
     )
 
 
