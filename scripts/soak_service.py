@@ -32,7 +32,7 @@ SLACK_MB_ON_DISK = 2
 
 def send_one(service, number):
     """Returns what must become of the series, and the UIDs of its acknowledged slices."""
-    while service.metric("queued_scans") + service.metric("settling_series") > MOST_IN_FLIGHT:
+    while len(list(service.out.glob(".quietct/spool/series/*"))) > MOST_IN_FLIGHT:
         time.sleep(0.5)
     fault = {7: "short", 19: "tiny", 33: "corrupt"}.get(number % 40)
     folder = service.folder / "sending" / str(number)
@@ -55,7 +55,7 @@ def send_one(service, number):
 def wait_until_idle(service):
     waits = ("settling_series", "queued_scans", "deliveries_waiting")
     for _ in range(3):
-        service.until(lambda: not any(map(service.metric, waits)), 600)
+        service.until(lambda: not any(map(service.metric, waits)) and not service.spooled(), 600)
         time.sleep(1)
 
 
@@ -63,8 +63,10 @@ def measure(service):
     driver, sample = psutil.Process(service.process.pid), Counter()
     for process in (driver, *driver.children(recursive=True)):
         with suppress(psutil.NoSuchProcess):
+            # Mapped libraries are left out, since the kernel drops and reloads them at will.
+            memory = process.memory_info()
             side = "service" if process is driver else "Ray"
-            sample[side, "MB"] += process.memory_full_info().pss / 1e6
+            sample[side, "MB"] += (memory.rss - memory.shared) / 1e6
             sample[side, "files"] += process.num_fds()
             sample[side, "threads"] += process.num_threads()
     home = Path(titled(driver, "raylet")[0].environ()["HOME"])

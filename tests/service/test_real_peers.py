@@ -1,20 +1,26 @@
 """The real command and real Ray, between dcmtk's storescu and Orthanc, under Prometheus."""
 
 import json
+import re
+import shutil
 import subprocess
 from collections import Counter
+from pathlib import Path
 
 import pydicom
 import pytest
 
+from quietct.sources.discovery import discover
+from tests.cluster.peers import start_s3
 from tests.namespace import isolated
 from tests.orthanc import Orthanc
 from tests.prometheus import Prometheus
-from tests.runs import processes, wait_for
+from tests.runs import QUIETCT, processes, wait_for
 from tests.service.serving import Service, series
 from tests.service.toolkit import acknowledged, start_storescu, storescu
 
 pytestmark = pytest.mark.slow
+MANUAL = Path(__file__).parents[2] / "docs" / "service.md"
 PATIENT = {"PatientName": "Doe^Jane", "PatientID": "MRN4711", "AccessionNumber": "ACC0815"}
 
 
@@ -55,6 +61,12 @@ def test_from_a_scanner_to_its_study_in_the_pacs(tmp_path, program):
             lint = [program("promtool", "prometheus"), "check", "metrics"]
             subprocess.run(lint, input=metrics, text=True, check=True)
             assert service.stop() == 0
+        (tmp_path / "exports").mkdir()
+        for line in re.findall(r"^quietct (.*?) *(?:#.*)?$", MANUAL.read_text(), re.M):
+            words = line.replace("NAME", service.results()[0]).split()
+            subprocess.run(
+                [*QUIETCT, *words, *["--check"] * ("serve" in words)], cwd=tmp_path, check=True
+            )
         study = pydicom.dcmread(sent[0]).StudyInstanceUID
         studies = {
             one["MainDicomTags"]["StudyInstanceUID"]: one for one in orthanc.get("/studies?expand")
@@ -112,7 +124,7 @@ def test_each_acknowledged_slice_ends_up_denoised_exactly_once(tmp_path, program
 
 
 @isolated
-def test_it_comes_back_when_ray_dies(tmp_path, pacs):
+def test_it_comes_back_when_ray_dies_and_keeps_its_logs_short(tmp_path, pacs):
     service = Service(tmp_path)
     service.configure(f"[[rules]]\nforward = '{pacs.address}'", settle=1, method="wiener")
     with service:
@@ -122,6 +134,11 @@ def test_it_comes_back_when_ray_dies(tmp_path, pacs):
             service.until(lambda: service.get("/readyz")[0] != 200)
             service.until(lambda count=4 * number: len(pacs.images) == count)
             service.until(lambda: service.get("/readyz")[0] == 200)
+        (home,) = {Path(one.environ()["HOME"]) for one in processes("raylet")}
+        (logs,) = home.glob("*/session_[0-9]*/logs")
+        (dead := logs / "worker-1-99999.out").touch()
+        (logs / "raylet.out").write_bytes(bytes(10**6))
+        service.until(lambda: not dead.exists() and (logs / "raylet.out").stat().st_blocks < 1000)
     assert service.process.returncode == 0
 
 
@@ -150,3 +167,28 @@ def test_shares_that_come_and_go_and_a_disk_that_fills(tmp_path, served, pacs):
     assert len(served.at_rest().pacs.images) == 8
     served.stop()
     subprocess.run(["umount", "--lazy", served.out], check=True)
+
+
+@isolated
+def test_out_on_s3(tmp_path, served, pacs, program):
+    start_s3(program("weed", "seaweedfs"), tmp_path / "weed").mkdir("results")
+    served.out, files = "s3://results/out", series(tmp_path / "ct", slices=5)
+    for part in (files[:4], files[4:]):
+        served.restart(out=served.out, spool="spool").send(part)
+        served.at_rest().stop()
+        shutil.rmtree(tmp_path / "state")
+    assert [len(images) for images in pacs.series().values()] == [4, 5]
+    served.start("[retention]\ndelivered_days = 0", out=served.out, spool="spool")
+    served.until(lambda: {one["state"] for one in served.status()["deliveries"]} == {"expired"})
+
+
+def test_real_exports_by_folder_and_by_storescu(tmp_path, served, pacs, real_data):
+    """Each gives what discovery finds in the same files, whatever else they hold."""
+    exports = [real_data / "exports" / name for name in ("ge_lung_kernel", "siemens_qa")]
+    served.start(settle=2, gap_settle=2, strength=0)
+    shutil.copytree(exports[0], served.inbox / "cd")
+    files = [file for file in exports[1].rglob("*") if file.is_file()]
+    assert len(storescu(served.port, files)) == len(files)
+    expected = sorted(len(scan.planes) for scan in discover(exports).scans)
+    wait_for(lambda: len(pacs.images) == sum(expected))
+    assert sorted(map(len, served.at_rest().pacs.series().values())) == expected

@@ -5,10 +5,12 @@ import zipfile
 
 import nibabel
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from upath import UPath
 
+from quietct.sources import survey
 from quietct_actors.cluster.places import Places
 from quietct_actors.service.incoming import watcher
 from quietct_actors.service.incoming.beginnings import Beginnings
@@ -116,6 +118,28 @@ def test_a_file_that_stays_cut_fails_its_series_until_it_is_mended(served, pacs,
     assert (served.at_rest().alerts(), len(pacs.images)) == (set(), 4)
     assert served.status()["counts"]["failed"] == 0
     assert "Doe" not in caplog.text + served.exposition()
+
+
+@pytest.mark.parametrize("fault", [PermissionError(13, "Permission denied"), KeyError("a bug")])
+def test_a_file_that_cannot_be_read_holds_up_no_other_and_is_tried_again(
+    served, monkeypatch, caplog, fault
+):
+    def opened(file, real=survey.opened):
+        if "locked" in file.url:
+            raise fault
+        return real(file)
+
+    served.start(gap_settle=0)
+    with monkeypatch.context() as patch:
+        patch.setattr(survey, "opened", opened)
+        series(served.inbox / "locked", 1, slices=1)
+        series(served.inbox / "open", 2)
+        assert ([kind for kind, _ in served.at_rest().alerts()], served.denoised()) == (
+            ["failed"],
+            [2],
+        )
+    served.until(lambda: len(served.pacs.images) == 5)
+    caplog.clear()
 
 
 def test_a_zip_and_a_nifti_are_taken_too(served, pacs, tmp_path):

@@ -3,8 +3,8 @@
 import logging
 import sqlite3
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -50,7 +50,10 @@ _STOP_WITHIN_S = 3.0
 def serve(settings: ServiceSettings, cluster: Cluster, backfill: bool, started_at: float) -> None:
     """Run until interrupted. Call this on the main thread. Files older than the start are old."""
     with open_service(settings, backfill, started_at) as service, connect(cluster) as workers:
-        service.run(workers)
+        # This imports Ray, which nothing may do before `connect`.
+        from quietct_actors.service.ray_keeper import RayKeeper
+
+        service.run(workers, *([RayKeeper(cluster.template.home)] if cluster.template else []))
 
 
 @contextmanager
@@ -64,7 +67,6 @@ def open_service(
             service = Service(settings, archive, backfill, started_at)
         except faults as error:
             raise InputError(f"cannot use out, spool or state: {error}") from error
-        stack.callback(service.stop)
         if settings.metrics_port:
             probes = {"/healthz": service.why_unhealthy, "/readyz": service.why_not_ready}
             place = settings.metrics_port, settings.metrics_host
@@ -72,7 +74,7 @@ def open_service(
         if service.spool and settings.listen:
             receiver = Receiver(settings, service.spool, service.disks, service.metrics)
             stack.enter_context(receiver.listening())
-        service.start()
+        stack.enter_context(service.started())
         yield service
 
 
@@ -82,47 +84,11 @@ class Service:
     ) -> None:
         self._settings = settings
         self._workers: Workers | None = None
-        out, places = archive.out, Places(archive.out).service
-        for folder in places:
-            make_folder(folder, private=True)
-            remove_partial_files(folder)
-        self.metrics, beginnings = ServiceMetrics(), Beginnings(out)
-        index = partial(state_file, out, settings.state)
-        alerts = Ledger(places.alerts, Alert, index("alerts"))
-        deliveries = Ledger(places.deliveries, Delivery, index("deliveries"))
-        archive.ledgers += [alerts, deliveries]
-        self.alerts = Alerts(alerts)
-        self.outbox = Outbox(deliveries, self.alerts)
-        self.inbox = Inbox(index("inbox"), beginnings.begin("", "", started_at), settings.settle)
+        self.metrics, out = ServiceMetrics(), archive.out
+        self._open_records(archive, started_at)
+        self._open_folders(out, started_at)
         if backfill:
             self.inbox.backfill()
-
-        disks = {"out": Path(out.path)} if is_local(out) else {}
-        spool = settings.spool or Path(Places(out).root.path, "spool")
-        self.spool = None
-        if settings.listen or spool.is_dir():
-            self.spool, disks["spool"] = Spool(spool, self.inbox), spool
-        self.disks = Disks(disks, settings.min_free_gb * 1e9)
-
-        watcher = partial(Watcher, inbox=self.inbox, beginnings=beginnings, started_at=started_at)
-        # A power cut can cost the inbox its last entries, but not the spool its files.
-        spooled = [watcher(self.spool.series)] if self.spool else []
-        while any(not one.step() for one in spooled):
-            pass
-        self.watchers = [
-            watcher(
-                folder,
-                exclude=[*disks.values(), index("inbox").parent],
-                follow_s=settings.gap_settle_s + _FOLLOW_S,
-                on_file=partial(self.metrics.count_received, "folder"),
-            )
-            for folder in settings.watch
-        ]
-        for one in self.watchers:
-            if not (Path(one.root).is_dir() or beginnings.of(one.root)):
-                raise InputError(f"watch is {one.root}, which is no folder: check the path")
-        self.inbox.keep_only([one.root for one in (*spooled, *self.watchers)])
-
         revisions = Revisions(Histories(archive), self.outbox, self.alerts)
         planner = Planner(settings, backfill, archive, self.outbox, revisions, self.spool)
         intake = Intake(self.inbox, self._horizons, planner, self.metrics)
@@ -140,31 +106,81 @@ class Service:
         self._started: list[Loop] = []
         self._report_on_state()
 
-    def start(self) -> None:
-        for loop in self._loops:
-            loop.start()
-            self._started.append(loop)
+    def _open_records(self, archive: Archive, started_at: float) -> None:
+        places = Places(archive.out).service
+        for folder in places:
+            make_folder(folder, private=True)
+            remove_partial_files(folder)
+        index = partial(state_file, archive.out, self._settings.state)
+        alerts = Ledger(places.alerts, Alert, index("alerts"))
+        deliveries = Ledger(places.deliveries, Delivery, index("deliveries"))
+        archive.ledgers += [alerts, deliveries]
+        self.alerts = Alerts(alerts)
+        self.outbox = Outbox(deliveries, self.alerts)
+        epoch = Beginnings(archive.out).begin("", "", started_at)
+        self.inbox = Inbox(index("inbox"), epoch, self._settings.settle)
+
+    def _open_folders(self, out: UPath, started_at: float) -> None:
+        settings, beginnings = self._settings, Beginnings(out)
+        written = {"out": Path(out.path)} if is_local(out) else {}
+        spool = settings.spool or Path(Places(out).root.path, "spool")
+        self.spool = None
+        if settings.listen or spool.is_dir():
+            self.spool, written["spool"] = Spool(spool, self.inbox), spool
+        self.disks = Disks(written, settings.min_free_gb * 1e9)
+
+        watcher = partial(Watcher, inbox=self.inbox, beginnings=beginnings, started_at=started_at)
+        # A power cut can cost the inbox its last entries, but not the spool its files.
+        spooled = [watcher(self.spool.series)] if self.spool else []
+        while any(not one.step() for one in spooled):
+            pass
+        self.watchers = [
+            watcher(
+                folder,
+                exclude=[*written.values(), state_file(out, settings.state, "inbox").parent],
+                follow_s=settings.gap_settle_s + _FOLLOW_S,
+                on_file=partial(self.metrics.count_received, "folder"),
+            )
+            for folder in settings.watch
+        ]
+        for one in self.watchers:
+            if not (Path(one.root).is_dir() or beginnings.of(one.root)):
+                raise InputError(f"watch is {one.root}, which is no folder: check the path")
+        self.inbox.keep_only([one.root for one in (*spooled, *self.watchers)])
+
+    def started(self) -> AbstractContextManager[None]:
         if listen := self._settings.listen:
             log.info("Listening as %s on %s", self._settings.aet, listen)
         for watcher in self.watchers:
             log.info("Watching %s", watcher.root)
+        return self._running(self._loops)
 
-    def run(self, workers: "Workers") -> None:
-        folders = [UPath(one) for one in (*self.disks.places.values(), *self._settings.watch)]
+    def run(self, workers: "Workers", *with_ray: Loop) -> None:
+        """Denoise, until the engine is stopped. `with_ray` are loops that end when that does."""
+        watched = (Path(one.root) for one in self.watchers if not one.missing)
+        folders = [UPath(one) for one in (*self.disks.places.values(), *watched)]
         workers.get_ready(self._settings.method, folders, self.engine.archive.out)
         self.engine.last_turn, self._workers = time.monotonic(), workers
         log.info("Ready, with %d workers", workers.cores)
         try:
-            self.engine.run(workers)
+            with self._running(with_ray):
+                self.engine.run(workers)
         finally:
             self._workers = None
 
-    def stop(self) -> None:
-        deadline = time.monotonic() + _STOP_WITHIN_S
-        for loop in self._started:
-            loop.stop()
-        for loop in self._started:
-            loop.join(deadline)
+    @contextmanager
+    def _running(self, loops: Sequence[Loop]) -> Iterator[None]:
+        for loop in loops:
+            loop.start()
+        self._started = [*self._started, *loops]
+        try:
+            yield
+        finally:
+            deadline = time.monotonic() + _STOP_WITHIN_S
+            for loop in loops:
+                loop.stop()
+            for loop in loops:
+                loop.join(deadline)
 
     def why_unhealthy(self) -> str | None:
         beats = {f"the {loop.name} is stuck": loop.last_beat for loop in self._started}

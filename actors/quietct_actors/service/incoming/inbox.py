@@ -121,13 +121,19 @@ class Inbox:
         rows = self._run("SELECT folder, name, size, stamp FROM files WHERE key = ?", key)
         return [SourceFile(os.fsdecode(b"/".join(row[:2])), None, *row[2:]) for row in rows]
 
+    def broken(self, root: str) -> list[tuple[SourceFile, str, bool]]:
+        """Each file under `root` that is too broken to place, its key, and whether it is old."""
+        query = f"SELECT key, old FROM series WHERE key GLOB '{BROKEN}*' AND root = ?"
+        rows = self._run(query, os.fsencode(root))
+        return [(file, key, old) for key, old in rows for file in self.files(key)]
+
     def has_broken_beside(self, key: str) -> bool:
         """Whether a file that may yet become one of the series' slices is still arriving."""
         return bool(
             self._run(
-                "SELECT 1 FROM files JOIN series USING (key) WHERE key GLOB ? "
+                f"SELECT 1 FROM files JOIN series USING (key) WHERE key GLOB '{BROKEN}*' "
                 "AND state = 'settling' AND folder IN (SELECT folder FROM files WHERE key = ?)",
-                *(f"{BROKEN}*", key),
+                key,
             )
         )
 

@@ -7,6 +7,7 @@ from quietct.sources.scan import Scan
 from quietct.sources.survey import Archive, Surveyed, survey
 from quietct.sources.walking import Stray, zip_members
 from quietct_actors.service.incoming.inbox import BROKEN, NO_SERIES
+from quietct_actors.service.loop import is_of_storage
 
 Content = Header | Scan | Failed
 
@@ -25,6 +26,16 @@ def read_contents(file: SourceFile) -> dict[str, list[Content]]:
         elif isinstance(one, Failed):
             contents.setdefault(BROKEN + digest(file.url), []).append(one)
     return contents or {NO_SERIES: []}
+
+
+def keys_of(file: SourceFile) -> list[str]:
+    try:
+        return list(read_contents(file))
+    except Exception as error:
+        if is_of_storage(error):
+            raise
+        # The intake meets the same fault, and records it against this one file.
+        return [BROKEN + digest(file.url)]
 
 
 def _judged(found: Surveyed) -> Surveyed:

@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from heapq import heappop, heappush
 from math import inf
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from quietct.sources.findings import Failed
 from quietct.sources.walking import list_folder
 from quietct_actors.service.incoming.beginnings import Beginnings
 from quietct_actors.service.incoming.inbox import Inbox
-from quietct_actors.service.incoming.reading import read_contents
+from quietct_actors.service.incoming.reading import keys_of
 from quietct_actors.service.loop import Loop, cause_of
 
 log = logging.getLogger(__name__)
@@ -69,8 +70,10 @@ class Watcher(Loop):
         self._folders = {folder: _Folder() for folder in (self.root, *inbox.folders(self.root))}
         self._followed: dict[str, tuple[str, float]] = {}
         self._old: dict[str, SourceFile] = {}
+        self._old_by_age: list[tuple[float, str]] = []
         self._to_sweep: deque[str] = deque()
         self._sweep_at = time.monotonic() + SWEEP_EVERY_S
+        self._retry_at = 0.0
         self._unlisted: set[str] = set()
 
     @property
@@ -84,6 +87,7 @@ class Watcher(Loop):
         changed = [folder for folder in self._folders if self._has_changed(folder)]
         rest_s = _REST_RATIO * (time.monotonic() - start)
         self._follow()
+        self._retry_broken()
         self._visit(changed)
         self.seen_until = start
         if not self._listed:
@@ -126,20 +130,18 @@ class Watcher(Loop):
 
     def _visit(self, folders: list[str]) -> None:
         """Bring the inbox up to date with these folders, and with any new ones in them."""
-        old: list[tuple[float, SourceFile]] = []
         while folders:
             self.beat()
             folder = folders.pop()
             try:
-                folders += self._list(folder, old)
+                folders += self._list(folder)
             except OSError as error:
-                # One bad folder must not hide the others. The sweep comes back to it.
+                # One bad folder must not hide the others.
                 self._cannot_list(folder, cause_of(error))
-        self._old |= {file.url: file for _, file in sorted(old)}
 
-    def _list(self, folder: str, old: list[tuple[float, SourceFile]]) -> list[str]:
-        known = self._folders.setdefault(folder, _Folder(_folder_stamp(folder), 0))
-        known.recheck_at = inf if known.recheck_at else time.monotonic() + COARSEST_CLOCK_S
+    def _list(self, folder: str) -> list[str]:
+        known = self._folders[folder]
+        recheck_at = inf if known.recheck_at else time.monotonic() + COARSEST_CLOCK_S
         entries, inside = list_folder(folder)
         if folder == self.root and _mount_of(folder) != self._mount:
             known.stamp = None
@@ -154,14 +156,18 @@ class Watcher(Loop):
             if stamps.pop(file.url, None) == file.stamp or self._old.get(file.url) == file:
                 continue
             if not self._listed and (changed_at := _changed_at(file)) < self._since:
-                old.append((changed_at, file))
+                self._old[file.url] = file
+                heappush(self._old_by_age, (-changed_at, file.url))
             else:
                 self._note(file, old=False)
         with self._inbox.batch():
             for gone in stamps:
                 self._inbox.remove(gone)
-        real = dict.fromkeys(map(os.path.realpath, inside))
-        return [path for path in real if path not in self._folders and path not in self._exclude]
+        known.recheck_at = recheck_at
+        real = set(map(os.path.realpath, inside)) - self._exclude
+        new = {path: _Folder(_folder_stamp(path), 0) for path in real if path not in self._folders}
+        self._folders |= new
+        return list(new)
 
     def _cannot_list(self, folder: str, cause: str) -> None:
         if not self._unlisted:
@@ -170,8 +176,8 @@ class Watcher(Loop):
 
     def _note(self, file: SourceFile, old: bool) -> None:
         self.beat()
+        self._inbox.add(self.root, file, keys_of(file), old)
         self._old.pop(file.url, None)
-        self._inbox.add(self.root, file, read_contents(file), old)
         if not old:
             earlier = self._followed.get(file.url)
             self._followed[file.url] = file.stamp, time.monotonic() + self._follow_s
@@ -191,14 +197,25 @@ class Watcher(Loop):
             if local_stamp(status) != stamp:
                 self._note(SourceFile(path, None, status.st_size, local_stamp(status)), old=False)
 
+    def _retry_broken(self) -> None:
+        """A file that could not be read may become readable with no change to its stamp."""
+        if (start := time.monotonic()) >= self._retry_at:
+            for file, key, old in self._inbox.broken(self.root):
+                self.beat()
+                if key not in keys_of(file):
+                    self._note(file, old)
+            self._retry_at = start + _REST_RATIO * (time.monotonic() - start)
+
     def _read_backlog(self) -> None:
         """The newest first, since those may be the start of a series that is still arriving."""
         deadline = time.monotonic() + _BACKLOG_TURN_S
         while self._old and time.monotonic() < deadline:
-            self._note(self._old.popitem()[1], old=True)
+            if file := self._old.get(self._old_by_age[0][1]):
+                self._note(file, old=True)
+            heappop(self._old_by_age)
         if not self._old:
             self._inbox.set_listed(self.root, self._since)
-            self._listed, self._old = True, {}
+            self._listed, self._old, self._old_by_age = True, {}, []
 
     def _sweep(self) -> None:
         while (start := time.monotonic()) >= self._sweep_at:
