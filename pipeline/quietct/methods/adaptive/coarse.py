@@ -11,9 +11,9 @@ import numpy as np
 from quietct.dtypes import Floats
 from quietct.filters import convolve, double, halve
 
-LONE_SLICE = 0.07
+EACH_SLICE = 0.07
 # A lesion spans neighbouring slices and noise does not, so their mean is cheaper to spare.
-AMONG_NEIGHBOURS, MEAN_OF_NEIGHBOURS = 0.06, 0.11
+MEAN_OF_NEIGHBOURS = 0.11
 # Coarser pixels count as this size, or they would keep too much of their noise.
 COARSEST_PIXEL_MM = 1.0
 

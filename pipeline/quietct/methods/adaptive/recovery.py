@@ -41,8 +41,7 @@ def noise_layer(layers: Layers, settings: AdaptiveSettings, depth: int, pixel_mm
         sigmas = at_pixels(np.sqrt(layers.variances.mean(axis=-1)), noisy.shape)
         removed *= 1 - np.minimum(SPECK_GAIN * blur(_specks(estimate, sigmas), SPECK_REACH), 1)
         removed -= _lost_sharpness(estimate, sigmas)
-        cutoff = coarse.LONE_SLICE if depth == 1 else coarse.AMONG_NEIGHBOURS
-        removed = coarse.without_coarse(removed, cutoff, pixel_mm)
+        removed = coarse.without_coarse(removed, coarse.EACH_SLICE, pixel_mm)
     share, fineness = GRAINS[depth]
     removed -= settings.grain_share * share * (removed - fineness * blur(removed, GRAIN_PIXELS))
     removed *= settings.removed_share
