@@ -55,14 +55,10 @@ def command(job, folder):
     return [*QUIETCT, *map(str, words[job])]
 
 
-def column(hu, spacing_mm, shape, jobs):
-    with TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        write_series(folder / "body", resized(hu, shape), spacing_mm)
-        if "qa" in jobs:
-            write_phantom(folder / "phantom", shape)
-        costs = [measure(command(job, folder)) for job in jobs]
-    return [f"{c.seconds:.1f} s, {max(c.driver_mb, c.worker_mb):.0f} MB" for c in costs]
+def row(job, folders):
+    costs = [measure(command(job, folder)) for folder in folders]
+    cells = [f"{c.seconds:.1f} s, {max(c.driver_mb, c.worker_mb):.0f} MB" for c in costs]
+    return [f"`denoise --method {job}`" if job in NAMES else f"`{job}`", *cells]
 
 
 def main():
@@ -71,12 +67,17 @@ def main():
     parser.add_argument("--only", nargs="+", choices=[*NAMES, *COMMANDS])
     parser.add_argument("--shapes", nargs="+", default=SHAPES)
     arguments = parser.parse_args()
-    jobs, scan = arguments.only or [*NAMES, *COMMANDS], read_series(arguments.data / SCAN)
-    shapes = [tuple(map(int, shape.split("x"))) for shape in arguments.shapes]
-    columns = [column(*scan, shape, jobs) for shape in shapes]
-    names = [f"`denoise --method {job}`" if job in NAMES else f"`{job}`" for job in jobs]
-    rows = zip(names, *columns, strict=True)
-    print_table(f"{os.cpu_count()} cores of {processor()}", ["Command", *arguments.shapes], rows)
+    jobs = arguments.only or [*NAMES, *COMMANDS]
+    hu, spacing_mm = read_series(arguments.data / SCAN)
+    with TemporaryDirectory() as scratch:
+        folders = [Path(scratch, shape) for shape in arguments.shapes]
+        for folder in folders:
+            shape = tuple(map(int, folder.name.split("x")))
+            write_series(folder / "body", resized(hu, shape), spacing_mm)
+            if "qa" in jobs:
+                write_phantom(folder / "phantom", shape)
+        title, header = f"{os.cpu_count()} cores of {processor()}", ["Command", *arguments.shapes]
+        print_table(title, header, (row(job, folders) for job in jobs))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import time
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +53,7 @@ def timed(function, *arguments, **options):
 def print_table(title, header, rows):
     """As Markdown, which is how the docs hold it."""
     print(f"\n{title}\n")
-    for cells in [header, ["---"] * len(header), *rows]:
+    for cells in chain([header, ["---"] * len(header)], rows):
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
