@@ -17,6 +17,7 @@ from quietct_actors.service import journal, lease, ledger
 from quietct_actors.service.archive import open_archive
 from quietct_actors.service.lease import LeaseError
 from quietct_actors.service.record import Record
+from tests.namespace import command, isolated
 
 STATES = ("waiting", "running", "done", "failed")
 
@@ -114,6 +115,15 @@ def test_a_run_elsewhere_holds_out_only_while_it_renews(out, tmp_path, monkeypat
     monkeypatch.setattr(lease, "LAPSE_S", 0.3)
     lease.Lease(out)
     assert lease.read_lease(out)[0] == 2
+
+
+@pytest.mark.slow
+@isolated
+def test_a_run_in_another_container_of_this_machine_holds_out(out, tmp_path):
+    take = "import sys, upath, quietct_actors.service.lease as l; l.Lease(upath.UPath(sys.argv[1]))"
+    with open_archive(out, tmp_path):
+        other = subprocess.run(command(sys.executable, "-c", take, out), capture_output=True)
+    assert b"another run is using" in other.stderr
 
 
 def test_a_run_that_lost_its_lease_records_nothing_more(out, tmp_path):

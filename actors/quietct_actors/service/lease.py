@@ -1,10 +1,12 @@
 """One run at a time holds OUT. Its lease also tells `status` how the run is going."""
 
 import json
+import logging
 import os
 import socket
 import time
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import psutil
 from upath import UPath
@@ -13,7 +15,10 @@ from quietct.errors import QuietctError
 from quietct.storage import list_names, read_file, remove, write_file
 from quietct_actors.cluster.places import Places
 
+log = logging.getLogger(__name__)
 LAPSE_S = 30.0
+# No network file system hides the renewals of another container on this machine.
+_LOCAL_LAPSE_S = 4.0
 
 
 class LeaseError(QuietctError):
@@ -39,6 +44,7 @@ class Progress:
 class Holder:
     host: str
     pid: int
+    pid_namespace: str
     process_start: float
     renewed_at: float
     ended: bool = False
@@ -46,10 +52,10 @@ class Holder:
 
     @property
     def alive(self) -> bool | None:
-        """None for a run on another machine that has not said that it ended."""
+        """None for a run on another machine, or in another container, that has not said that it ended."""
         if self.ended:
             return False
-        if self.host != socket.gethostname():
+        if (self.host, self.pid_namespace) != (socket.gethostname(), _pid_namespace()):
             return None
         try:
             process = psutil.Process(self.pid)
@@ -82,7 +88,9 @@ class Lease:
             )
         self._number = number + 1
         start = psutil.Process().create_time()
-        self._holder = Holder(socket.gethostname(), os.getpid(), start, time.time())
+        self._holder = Holder(
+            socket.gethostname(), os.getpid(), _pid_namespace(), start, time.time()
+        )
         if not self._write(first=True) or _newest(out) != self._number:
             raise LeaseError(f"another run has just started on {out}: wait for it")
         remove(Places(out).leases / str(number))
@@ -99,13 +107,20 @@ class Lease:
         return write_file(file, content, private=True, replace=not first)
 
 
+def _pid_namespace() -> str:
+    return Path("/proc/self/ns/pid").resolve().name
+
+
 def _newest(out: UPath) -> int:
     return max((int(name) for name in list_names(Places(out).leases) if name.isdigit()), default=0)
 
 
 def _holds(out: UPath, number: int, holder: Holder) -> bool:
     """A run elsewhere is alive if it renews its lease, which needs no clocks to agree."""
-    deadline = time.monotonic() + LAPSE_S
+    lapse_s = _LOCAL_LAPSE_S if holder.host == socket.gethostname() else LAPSE_S
+    if holder.alive is None:
+        log.info("Waiting up to %g s to see whether the last run on OUT has ended", lapse_s)
+    deadline = time.monotonic() + lapse_s
     while holder.alive is None and time.monotonic() < deadline:
         time.sleep(0.2)
         now = read_lease(out)
