@@ -52,7 +52,7 @@ class Holder:
 
     @property
     def alive(self) -> bool | None:
-        """None for a run on another machine, or in another container, that has not said that it ended."""
+        """None for a run on another machine or in another container, unless it has ended."""
         if self.ended:
             return False
         if (self.host, self.pid_namespace) != (socket.gethostname(), _pid_namespace()):
