@@ -19,7 +19,10 @@ from quietct.noise import field
 
 
 def grains(factor):
-    return {depth: (share * factor, fine) for depth, (share, fine) in recovery.GRAINS.items()}
+    return {
+        depth: each._replace(grain=factor * each.grain, coarse_grain=factor * each.coarse_grain)
+        for depth, each in recovery.BY_DEPTH.items()
+    }
 
 
 TRIED = [
@@ -28,7 +31,7 @@ TRIED = [
     (passes, "DIFFERENCE_CAUTION", [1.2, 2.4]),
     (windows, "WINDOW_MM", [5.0, 9.0]),
     (field, "SMOOTHING_PIXELS", [12, 27]),
-    (recovery, "GRAINS", [grains(0.8), grains(1.25)]),
+    (recovery, "BY_DEPTH", [grains(0.8), grains(1.25)]),
 ]
 
 

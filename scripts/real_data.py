@@ -51,10 +51,9 @@ def read_peers(data):
 
 def processor():
     """The processor's name and its widest vectors."""
-    from numba.core.codegen import get_host_cpu_features
+    from quietct.sparse.product import FEATURES
 
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    features = get_host_cpu_features()
-    vectors = next((f for f in ("avx512f", "avx2", "neon") if f"+{f}" in features), "plain")
+    vectors = next((f for f in ("avx512f", "avx2", "neon") if f"+{f}" in FEATURES), "plain")
     return f"{named[1] if named else platform.processor()}, {vectors}"

@@ -5,14 +5,16 @@ change a chosen atom. With this product a signal's code depends on that signal a
 """
 
 import numpy as np
-from numba.core import codegen
+from numba.core import codegen, config
 
 from quietct.dtypes import Floats
 from quietct.jit import kernel
 from quietct.sparse.lanes import filled, load, store
 
+# What numba compiles for: this processor, unless NUMBA_CPU_FEATURES says otherwise.
+FEATURES = getattr(config, "CPU_FEATURES", None) or codegen.get_host_cpu_features()
 # Four rows of this many sums fill half of the processor's vector registers.
-STRIP = 64 if "+avx512f" in codegen.get_host_cpu_features() else 16
+STRIP = 64 if "+avx512f" in FEATURES else 16
 
 
 @kernel

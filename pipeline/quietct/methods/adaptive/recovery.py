@@ -4,6 +4,8 @@ The passes keep what they can tell from noise. The last of a speck's contrast an
 sharpness, a faint lesion and a natural grain are not among that.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from quietct.dtypes import Floats
@@ -17,33 +19,49 @@ from quietct.noise.field import at_pixels
 # A speck curves by this many standard deviations of the noise in every direction.
 SPECK = 3.0
 # The blur, in pixels, that spreads the protection of a speck's peak over its flanks.
-SPECK_REACH, SPECK_GAIN = 1.2, 6
+SPECK_REACH = 1.2
 # Patches whose edges lie a little apart average to a blur of about this many pixels.
 SOFTENING_PIXELS = 0.6
 # It befalls edges whose squared slope, over the noise's variance, lies between these. Fainter
-# ones may be noise, and stronger ones are placed exactly. The gain was set by the TTF at 100 HU.
-SOFTENED_SLOPES, SHARPENING = (0.1, 2.0), 0.47
-# By the window's depth: the share of the noise that is left in, to keep the texture familiar, and
-# how much of its coarse part is held back, since a mean of slices keeps coarse noise of its own.
-GRAINS = {1: (0.18, 0.0), 2: (0.21, 0.6), 3: (0.25, 1.0), 4: (0.25, 1.0)}
+# ones may be noise, and stronger ones are placed exactly.
+SOFTENED_SLOPES = 0.1, 1.5
 GRAIN_PIXELS = 0.75
+
+
+class Amounts(NamedTuple):
+    """How much is given back. The first two are set by the limits in docs/safety.md."""
+
+    specks: float
+    sharpness: float
+    grain: float  # the share of the noise that is left in, to keep the texture familiar
+    coarse_grain: float  # the same for noise coarser than `GRAIN_PIXELS`
+
+
+# A deeper window dilutes a speck more, places an edge better, and keeps coarse noise of its own.
+BY_DEPTH = {
+    1: Amounts(3, 0.75, 0.17, 0.195),
+    2: Amounts(5, 0.6, 0.21, 0.08),
+    3: Amounts(6, 0.5, 0.25, 0),
+    4: Amounts(6, 0.5, 0.25, 0),
+}
 
 
 def noise_layer(layers: Layers, settings: AdaptiveSettings, depth: int, pixel_mm: float) -> Floats:
     """What is taken off a slice in the end."""
     noisy, estimate = layers.images
-    removed = noisy - estimate
+    removed, amounts = noisy - estimate, BY_DEPTH[depth]
     if settings.curvelets:
         from quietct.methods.adaptive.curvelet_edges import lost_edges  # Slow to import.
 
         removed -= lost_edges(removed, estimate)
     if settings.protect:
         sigmas = at_pixels(np.sqrt(layers.variances.mean(axis=-1)), noisy.shape)
-        removed *= 1 - np.minimum(SPECK_GAIN * blur(_specks(estimate, sigmas), SPECK_REACH), 1)
-        removed -= _lost_sharpness(estimate, sigmas)
+        removed *= 1 - np.minimum(amounts.specks * blur(_specks(estimate, sigmas), SPECK_REACH), 1)
+        removed -= amounts.sharpness * _lost_sharpness(estimate, sigmas)
         removed = coarse.without_coarse(removed, coarse.EACH_SLICE, pixel_mm)
-    share, fineness = GRAINS[depth]
-    removed -= settings.grain_share * share * (removed - fineness * blur(removed, GRAIN_PIXELS))
+    blurred = blur(removed, GRAIN_PIXELS)
+    grain = amounts.grain * (removed - blurred) + amounts.coarse_grain * blurred
+    removed -= settings.grain_share * grain
     removed *= settings.removed_share
     return removed
 
@@ -52,7 +70,7 @@ def _lost_sharpness(estimate: Floats, sigmas: Floats) -> Floats:
     slopes = blur(_squared_slopes(estimate), 1) / sigmas**2
     faint, strong = SOFTENED_SLOPES
     softened = slopes / (slopes + faint) * strong / (slopes + strong)
-    return np.asarray(SHARPENING * softened * (estimate - blur(estimate, SOFTENING_PIXELS)))
+    return np.asarray(softened * (estimate - blur(estimate, SOFTENING_PIXELS)))
 
 
 @kernel
