@@ -26,10 +26,11 @@ def seconds_in_memory(volumes):
     return (time.perf_counter() - start) / len(volumes)
 
 
-def long_scans(hu, folder, scans=12):
+def long_scans(hu, folder, scans=16):
     archive = write_archive(folder / "in", [hu] * scans)
     ideal = seconds_in_memory([hu] * 2) * scans
     one, two = (measure_run(archive, folder / f"out{n}", "--workers", n).seconds for n in (1, 2))
+    bare = measure_run(archive, folder / "bare", "--workers", 2, "--no-report").seconds
     again, start_up = (
         min(measure_run(inputs, folder / "out2").seconds for _ in range(3))
         for inputs in (archive, archive / "1")
@@ -37,6 +38,7 @@ def long_scans(hu, folder, scans=12):
     print(f"{scans} scans: {ideal:.1f} s in memory, {one:.1f} s on one worker, {two:.1f} s on two")
     print(f"two workers against one: {one / two:.2f} times")
     print(f"for each core, against in memory: {ideal / (2 * two):.0%}")
+    print(f"the same with --no-report: {ideal / (2 * bare):.0%}")
     rest = (again - start_up) * scans / (scans - 1)
     print(f"a second run: {again:.2f} s, or start-up aside {rest / two:.1%} of the first")
     written = sum(file.stat().st_size for file in (folder / "out2").rglob("*"))
