@@ -11,7 +11,7 @@ from quietct.phantom.simulation import simulate
 from quietct.quality.pictures import thumbnail
 from quietct.quality.report import Evidence, render_report
 from quietct.quality.slices import measure_slices
-from quietct.quality.views import BLANK_HU, coronal_view
+from quietct.quality.views import BLANK_HU, coronal_views
 
 MARKUP = '</script><img src=x onerror="alert(1)"><b id="planted">{{ 7 * 7 }} & \'é\''
 PICTURES = "[...document.querySelectorAll('canvas')].map((canvas) => canvas.toDataURL()).join()"
@@ -49,6 +49,7 @@ def test_every_control_changes_the_picture(open_page, evidence):
             page.locator("#wiped"), target_position={"x": 90, "y": 90}
         ),
         page.locator(".choice").get_by_text("Coronal").click,
+        lambda: page.get_by_role("slider", name="Slice").fill("2"),
     ]
     seen = [page.evaluate(PICTURES)]
     for action in actions:
@@ -103,11 +104,16 @@ def test_slices_with_burned_in_text_leave_no_trace(evidence, burned_in):
     written = clean.before.hu.copy()
     written[list(burned_in), 100:160] = 3000
     volume = replace(clean.before, hu=written)
-    assert render_report(replace(clean, before=volume)) == render_report(clean)
+    marked = measure_slices(written, written, np.zeros(written.shape, bool))
+    measures = [
+        each.model_copy(update={"rows": marked[z].rows}) if z in burned_in else each
+        for z, each in enumerate(clean.measures)
+    ]
+    assert render_report(replace(clean, before=volume, measures=measures)) == render_report(clean)
     assert thumbnail(volume, burned_in) == thumbnail(clean.before, burned_in)
 
 
-@pytest.mark.parametrize("shape", [(8, 640, 640), (2, 1300, 1100), (300, 9, 9)])
+@pytest.mark.parametrize("shape", [(8, 640, 640), (2, 1300, 1100), (300, 9, 9), (300, 9, 640)])
 def test_a_report_stays_under_5_mb_whatever_the_scan(shape):
     before, after = np.random.default_rng(0).normal(0, 900, (2, *shape)).astype(np.float32)
     assert len(render_report(evidence_of(before, after)).encode()) < 5_000_000
@@ -121,8 +127,11 @@ def test_a_scan_of_air_gets_a_report(open_page):
 
 def test_the_coronal_view_is_to_scale_with_the_last_slice_on_top():
     positions_mm = [0, 1, 2, 3, 4, 14, 15, 16, 17, 18]
-    numbers = np.arange(10.0)[:, None, None] + np.zeros((8, 20))
-    volume = ArrayVolume.of(numbers, (0.5, 0.5), positions_mm)
-    view = coronal_view(volume, volume, (), row=3)
-    assert view.before[:, 0].tolist() == [9, 7, 5, *[BLANK_HU] * 4, 4, 2, 0]
+    z, y, _ = np.indices((10, 10, 20), np.float32)
+    layout = ArrayVolume.of(z, (0.5, 0.5), positions_mm).layout
+    views = coronal_views(measure_slices(z, y, z < 0), layout, ())
+    for row, view in zip((4, 5, 6), views, strict=True):
+        assert view.before[:, 0].tolist() == [9, 7, 5, *[BLANK_HU] * 4, 4, 2, 0]
+        assert (view.after[0] == row).all()
+        assert view.label == f"Coronal, row {row + 1}"
     assert view.aspect == pytest.approx(2)

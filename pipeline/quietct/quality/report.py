@@ -19,7 +19,7 @@ from quietct.quality.pictures import HEAT, WINDOWS_HU, data_url, heat_map
 from quietct.quality.plots import Plot, spectrum_plot
 from quietct.quality.slices import SliceMeasures
 from quietct.quality.spectrum import PixelMm, Spectrum, noise_power_spectrum
-from quietct.quality.views import View, axial_views, coronal_view, pack_within_budget
+from quietct.quality.views import View, axial_views, coronal_views, pack_within_budget
 from quietct.volume import Volume
 
 # Enough to show what was learned, however large the dictionaries were asked to be.
@@ -46,15 +46,12 @@ def render_report(evidence: Evidence) -> str:
     """The report as one HTML page."""
     layout = evidence.before.layout
     axial = axial_views(evidence.before, evidence.after, evidence.burned_in)
-    blocks = [Blocks.of(view.before, view.after, view.padding) for view in axial]
-    spectra = _spectra(axial, blocks, layout.pixel_mm or (1, 1))
+    spectra = _spectra(axial, layout.pixel_mm or (1, 1))
     views = noise_map = None
     if axial:
-        middle = len(axial) // 2
-        row = _middle_row(blocks[middle])
-        coronal = coronal_view(evidence.before, evidence.after, evidence.burned_in, row)
+        coronal = coronal_views(evidence.measures, layout, evidence.burned_in)
         views = pack_within_budget(axial, coronal)
-        noise_map = _noise_map(axial[middle])
+        noise_map = _noise_map(axial[len(axial) // 2])
     return render_page(
         "report",
         scripted=bool(views),
@@ -80,14 +77,10 @@ def _noise_plot(measures: Sequence[SliceMeasures]) -> Plot:
     return Plot.of("Slice (number)", "Noise (HU)", curves)
 
 
-def _middle_row(blocks: Blocks) -> int:
-    rows = np.nonzero(blocks.mean_hu > -500)[0]
-    return int((rows.mean() + 0.5 if rows.size else len(blocks.mean_hu) / 2) * blocks.side)
-
-
-def _spectra(views: list[View], grids: list[Blocks], pixel_mm: PixelMm) -> dict[str, Spectrum]:
+def _spectra(views: list[View], pixel_mm: PixelMm) -> dict[str, Spectrum]:
     squares = []
-    for view, blocks in zip(views, grids, strict=True):
+    for view in views:
+        blocks = Blocks.of(view.before, view.after, view.padding)
         corners, side = np.argwhere(blocks.flat_squares), 2 * blocks.side
         for y, x in corners[:: len(corners) // 100 + 1] * blocks.side:
             squares.append([hu[y : y + side, x : x + side] for hu in (view.before, view.after)])

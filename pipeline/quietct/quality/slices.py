@@ -6,6 +6,7 @@ from scipy import ndimage
 
 from quietct.dtypes import Floats, Mask
 from quietct.quality.blocks import Blocks
+from quietct.quality.rows import pack_rows
 
 # By a block's mean before denoising. A pixel's own value would sort the noise along with it.
 TISSUES_HU = {"lung": (-950, -600), "fat": (-150, -50), "soft": (-20, 180), "bone": (200, 3000)}
@@ -27,6 +28,7 @@ class SliceMeasures(pydantic.BaseModel, frozen=True):
         leak: The removed layer's coarse structure where there is anatomy, as a multiple of the
             noise's. Taking out all the noise and nothing else gives 0.6 to 0.8.
         shifts: For each tissue in the slice, the mean change in HU and the number of blocks.
+        rows: A few rows before and after, as `pack_rows` gives them.
     """
 
     noise_before_hu: float | None = None
@@ -34,14 +36,16 @@ class SliceMeasures(pydantic.BaseModel, frozen=True):
     flat_blocks: int = 0
     leak: float | None = None
     shifts: dict[str, tuple[float, int]] = {}
+    rows: str = ""
 
 
 def measure_slices(before: Floats, after: Floats, padding: Mask) -> list[SliceMeasures]:
     """Measure each slice of three (z, y, x) arrays."""
-    return [_measure(Blocks.of(*images)) for images in zip(before, after, padding, strict=True)]
+    return [_measure(*images) for images in zip(before, after, padding, strict=True)]
 
 
-def _measure(blocks: Blocks) -> SliceMeasures:
+def _measure(before: Floats, after: Floats, padding: Mask) -> SliceMeasures:
+    blocks, rows = Blocks.of(before, after, padding), pack_rows(before, after)
     shifts = {}
     for tissue, (low, high) in TISSUES_HU.items():
         shift = blocks.shift_hu[(blocks.mean_hu > low) & (blocks.mean_hu < high)]
@@ -49,13 +53,14 @@ def _measure(blocks: Blocks) -> SliceMeasures:
             shifts[tissue] = round(float(shift.mean()), 3), shift.size
     flat = blocks.flat
     if not flat.any():
-        return SliceMeasures(shifts=shifts)
+        return SliceMeasures(shifts=shifts, rows=rows)
     return SliceMeasures(
         noise_before_hu=round(np.sqrt(np.median(blocks.variance_before[flat])), 2),
         noise_after_hu=round(np.sqrt(np.median(blocks.variance_after[flat])), 2),
         flat_blocks=int(flat.sum()),
         leak=round(_leak(blocks), 2),
         shifts=shifts,
+        rows=rows,
     )
 
 

@@ -10,14 +10,16 @@ from math import ceil
 import numpy as np
 
 from quietct.dtypes import Floats, Mask
-from quietct.volume import Volume
+from quietct.quality.rows import kept_rows, unpack_rows, whole_hu
+from quietct.quality.slices import SliceMeasures
+from quietct.volume import Layout, Volume
 
 AXIAL_VIEWS = 8
-CORONAL_SLICES = 128
+CORONAL_SLICES = 256
 # Larger slices are shown by every second or third pixel, which leaves their noise as strong.
 LARGEST_SIDE = 640
 # What the views may take of a report's 5 MB.
-BUDGET_BYTES = 4_400_000
+BUDGET_BYTES = 4_600_000
 BLANK_HU = -1024
 
 
@@ -34,10 +36,7 @@ class View:
     def packed(self) -> dict[str, object]:
         """Whole HU as report.js unpacks them: the result by differences, then the removed layer."""
         stride = ceil(max(self.before.shape) / LARGEST_SIDE)
-        before, after = (
-            np.rint(np.nan_to_num(image[::stride, ::stride])).clip(-32768, 32767).astype(np.int16)
-            for image in (self.before, self.after)
-        )
+        before, after = (whole_hu(hu[::stride, ::stride]) for hu in (self.before, self.after))
         small = np.concatenate([np.diff(after.ravel(), prepend=np.int16(0)), (before - after).flat])
         # With the sign in the lowest bit, nearly all high bytes are zero.
         planes = ((small << 1) ^ (small >> 15)).astype("<i2").view(np.uint8).reshape(-1, 2).T
@@ -63,14 +62,13 @@ def axial_views(before: Volume, after: Volume, burned_in: Collection[int]) -> li
     return views
 
 
-def coronal_view(
-    before: Volume, after: Volume, burned_in: Collection[int], row: int
-) -> View | None:
-    """One row of each slice, to scale with the last slice on top. Gaps are left blank."""
-    layout = before.layout
-    count, _, width = layout.shape
+def coronal_views(
+    measures: Sequence[SliceMeasures], layout: Layout, burned_in: Collection[int]
+) -> list[View]:
+    """The kept rows of each slice, to scale with the last slice on top. Gaps are left blank."""
+    count, height, width = layout.shape
     if count < 2:
-        return None
+        return []
     positions = np.array(layout.positions_mm or range(count), float)
     positions = np.abs(positions - positions[0])
     heights = np.linspace(positions[-1], 0, min(count, CORONAL_SLICES))
@@ -80,20 +78,18 @@ def coronal_view(
         start_mm = positions[lower[-1]] + (layout.step_mm(lower) or 1) / 2
         stop_mm = positions[upper[0]] - (layout.step_mm(upper) or 1) / 2
         blank |= (heights > start_mm) & (heights < stop_mm)
-    images = np.full((2, len(heights), width), BLANK_HU, np.float32)
-    for slices in _batches(np.unique(nearest[~blank]).tolist()):
-        wanted = np.isin(nearest, slices) & ~blank
-        for image, volume in zip(images, (before, after), strict=True):
-            image[wanted] = volume.read(slices)[0][nearest[wanted] - slices.start, row]
+    images = np.stack([unpack_rows(measures[z].rows) for z in nearest], axis=2, dtype=np.float32)
+    images[:, :, blank] = BLANK_HU
     aspect = positions[-1] * count / (count - 1) / (width * (layout.pixel_mm or (1, 1))[1])
-    padding = np.zeros(images[0].shape, bool)
-    return View(f"Coronal, row {row + 1}", images[0], images[1], padding, aspect)
+    return [
+        View(f"Coronal, row {row + 1}", before, after, np.zeros(before.shape, bool), aspect)
+        for row, before, after in zip(kept_rows(height), *images, strict=True)
+    ]
 
 
-def pack_within_budget(axial: Sequence[View], coronal: View | None) -> dict[str, object]:
+def pack_within_budget(axial: Sequence[View], coronal: Sequence[View]) -> dict[str, object]:
     """As many of the axial views as fit, still evenly spread."""
-    across = [coronal.packed()] if coronal else []
-    packed = [view.packed() for view in axial]
+    packed, across = ([view.packed() for view in views] for views in (axial, coronal))
     room = BUDGET_BYTES - sum(len(str(view["data"])) for view in across)
     fitting = room // max(len(str(view["data"])) for view in packed)
     return {"axial": [packed[i] for i in spread(range(len(packed)), fitting)], "coronal": across}
@@ -102,14 +98,3 @@ def pack_within_budget(axial: Sequence[View], coronal: View | None) -> dict[str,
 def spread(items: Sequence[int], most: int) -> list[int]:
     taken = min(len(items), most)
     return [items[(2 * part + 1) * len(items) // (2 * taken)] for part in range(taken)]
-
-
-def _batches(indices: list[int]) -> list[range]:
-    """Consecutive slices are read together, a few at a time."""
-    batches: list[range] = []
-    for z in indices:
-        if batches and batches[-1].stop == z and z % 16:
-            batches[-1] = range(batches[-1].start, z + 1)
-        else:
-            batches.append(range(z, z + 1))
-    return batches

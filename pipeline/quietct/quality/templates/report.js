@@ -57,7 +57,7 @@ function frame(id) {
 
 function draw() {
   const plane = views[controls.plane.value];
-  shown = plane[Math.min(controls.slice.value, plane.length - 1)];
+  shown = plane[controls.slice.value];
   controls.slice.disabled = plane.length < 2;
   const [low, high] = controls.window.value.split(" ").map(Number);
   const box = Object.values(placement());
@@ -71,6 +71,12 @@ function draw() {
   pen.fillStyle = "#5eb1ff";
   pen.fillRect(wipe - 0.002, 0, 0.004, 1);
   element("label").value = `${shown.label} · ${low} to ${high} HU`.replace("-", "−");
+}
+
+function turn() {
+  const count = views[controls.plane.value].length;
+  controls.slice.max = count - 1;
+  controls.slice.value = Math.floor(count / 2);
 }
 
 function pan(x, y) {
@@ -117,6 +123,7 @@ function press(event) {
 
 Promise.all(Object.values(views).flat().map(unpack)).then(() => {
   element("span").textContent = spanHu;
+  element("planes").addEventListener("input", turn);
   element("controls").addEventListener("input", draw);
   stage.addEventListener("keydown", press);
   for (const canvas of stage.querySelectorAll("canvas")) {
