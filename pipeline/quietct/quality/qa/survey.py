@@ -10,9 +10,9 @@ from joblib import cpu_count
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
-from quietct.dtypes import Floats, Mask
+from quietct.dtypes import Doubles, Floats, Indices, Mask
 from quietct.quality.lesions import Site
-from quietct.quality.qa.runs import divide
+from quietct.quality.qa.runs import divide, read_slices
 from quietct.quality.spectrum import PixelMm
 from quietct.quality.transfer import distances_mm
 from quietct.sources.parallel import in_threads
@@ -139,8 +139,7 @@ def survey_phantom(volume: Volume, pixel_mm: PixelMm) -> Survey:
     # A phantom's modules are of different materials: the most uniform slice names the one to use.
     _, material_hu = max(((len(s.squares), s.background_hu) for s in sightings), default=(0, 0))
     alike = [each for each in sightings if abs(each.background_hu - material_hu) < SHADING_HU]
-    inserts = [_insert(volume, rod, pixel_mm) for rod in rods]
-    inserts.sort(key=lambda insert: insert.disc.contrast_hu)
+    inserts = sorted(_inserts(volume, rods, pixel_mm), key=lambda insert: insert.disc.contrast_hu)
     return Survey(side, [site for each in alike for site in each.squares], inserts)
 
 
@@ -166,18 +165,32 @@ def _continues(rod: dict[int, Disc], z: int, disc: Disc, pixel_mm: PixelMm) -> b
     return bool(z - end <= SLICES_AVERAGED and apart_mm < disc.diameter_mm / 4)
 
 
-def _insert(volume: Volume, rod: dict[int, Disc], pixel_mm: PixelMm) -> Insert:
+def _inserts(volume: Volume, rods: list[dict[int, Disc]], pixel_mm: PixelMm) -> Iterator[Insert]:
+    """Read the scan through once, since a compressed one is slow to read slice by slice."""
+    discs = [Disc(*np.median(list(rod.values()), axis=0).tolist()) for rod in rods]
+    around = [_surroundings(disc, volume.layout.shape, pixel_mm) for disc in discs]
+    seen: list[dict[int, Floats]] = [{} for _ in rods]
+    for z, image in enumerate(read_slices(volume) if rods else ()):
+        for rod, (pixels, _), hu in zip(rods, around, seen, strict=True):
+            if z in rod:
+                hu[z] = image[*pixels.T]
+    for disc, (pixels, away), hu in zip(discs, around, seen, strict=True):
+        yield _insert(disc, pixels, away, hu)
+
+
+def _surroundings(disc: Disc, shape: tuple[int, ...], pixel_mm: PixelMm) -> tuple[Indices, Doubles]:
+    """The pixels in and near a disc, and how many radii from its centre they lie."""
+    away = distances_mm(shape, (disc.row, disc.column), pixel_mm) / (disc.diameter_mm / 2)
+    return np.argwhere(away < 1.8).astype(np.int32), away[away < 1.8]
+
+
+def _insert(disc: Disc, pixels: Indices, away: Doubles, hu: dict[int, Floats]) -> Insert:
     """Leave out the slices that the rod's ends only partly fill, and centre it exactly."""
-    row, column, diameter_mm, contrast_hu = np.median(list(rod.values()), axis=0)
-    away = distances_mm(volume.layout.shape, (row, column), pixel_mm) / (diameter_mm / 2)
-    near = away < 1.8
-    core, around = away[near] < 0.6, away[near] > 1.4
-    hu = {z: volume.read(range(z, z + 1))[0][0][near] for z in rod}
-    shares = {z: (hu[z][core].mean() - np.median(hu[z][around])) / contrast_hu for z in rod}
+    core, around, contrast_hu = away < 0.6, away > 1.4, disc.contrast_hu
+    shares = {z: (hu[z][core].mean() - np.median(hu[z][around])) / contrast_hu for z in hu}
     full = np.quantile(list(shares.values()), 0.75)
     slices = [z for z, share in shares.items() if share >= full - 0.15 * abs(full)]
     mean = np.mean([hu[z] for z in slices], axis=0)
     weights = (((mean - np.median(mean[around])) / contrast_hu).clip(0.2, 0.8) - 0.2) * ~around
-    row, column = weights @ np.argwhere(near) / weights.sum()
-    disc = Disc(float(row), float(column), float(diameter_mm), float(contrast_hu))
-    return Insert(disc, tuple(slices))
+    row, column = weights @ pixels / weights.sum()
+    return Insert(disc._replace(row=float(row), column=float(column)), tuple(slices))
