@@ -1,6 +1,6 @@
 """Scoring one scan against another, with their pixels matched by where they lie in the patient."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from quietct.dtypes import Doubles
 from quietct.errors import InputError
+from quietct.quality.parts import in_parts
 from quietct.quality.scores import SOFT_TISSUE_HU, Scores, Window, score
 from quietct.sources.geometry import Geometry, axes_of
 from quietct.sources.scan import Scan
@@ -16,7 +17,6 @@ from quietct.sources.scan import Scan
 # Formats round positions, by up to a tenth of a millimetre, but never by half a voxel.
 TOLERANCE_MM = 0.25
 TOLERANCE_VOXELS = 0.4
-READ_VOXELS = 2**23
 
 
 class _Turn(NamedTuple):
@@ -32,25 +32,19 @@ class _Turn(NamedTuple):
 
 
 def compare_scans(
-    result: Scan,
-    reference: Scan,
-    window: Window = SOFT_TISSUE_HU,
-    spread: Callable[..., Iterable[Scores]] = map,
+    result: Scan, reference: Scan, window: Window = SOFT_TISSUE_HU
 ) -> Iterator[Scores]:
-    """Yield the scores of each slice of `result`. Scans of different voxels are refused.
+    """The scores of each slice of `result`. Scans of different voxels are refused."""
+    turn, count = _find_turn(result.geometry, reference.geometry), result.geometry.shape[0]
 
-    `spread` is a `map`, such as a thread pool's.
-    """
-    turn = _find_turn(result.geometry, reference.geometry)
-    count, height, width = result.geometry.shape
-    length = max(1, READ_VOXELS // (height * width))
-    for start in range(0, count, length):
-        ours = range(start, min(start + length, count))
+    def score_part(ours: range) -> Iterator[Scores]:
         theirs = ours if turn.z == 1 else range(count - ours.stop, count - ours.start)
         stacks = result.read(ours)[0], turn.apply(reference.read(theirs)[0])
-        # Only padding can be NaN.
-        pairs = zip(*(np.fmax(stack, window[0]) for stack in stacks), strict=True)
-        yield from spread(lambda pair: score(pair[0], pair[1], window), pairs)
+        for one, other in zip(*stacks, strict=True):
+            # Only padding can be NaN.
+            yield score(np.fmax(one, window[0]), np.fmax(other, window[0]), window)
+
+    return in_parts(score_part, result.layout)
 
 
 def _find_turn(ours: Geometry, theirs: Geometry) -> _Turn:

@@ -1,7 +1,6 @@
 """`quietct compare`: PSNR, SSIM and RMSE of one scan against another."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from math import isfinite
 from typing import TYPE_CHECKING
@@ -32,7 +31,6 @@ def compare(result: str, reference: str, window: tuple[float, float], as_json: b
 
     Each is one scan, as DICOM, NIfTI or OME-Zarr. Slices are matched by position.
     """
-    from joblib import cpu_count
     from tqdm import tqdm
 
     from quietct.quality.comparison import compare_scans
@@ -40,11 +38,8 @@ def compare(result: str, reference: str, window: tuple[float, float], as_json: b
 
     ours, theirs = _only_scan(result), _only_scan(reference)
     positions_mm = ours.geometry.positions_mm
-    with ThreadPoolExecutor(cpu_count()) as threads:
-        scored = compare_scans(ours, theirs, window, threads.map)
-        slices = list(
-            tqdm(scored, total=len(positions_mm), unit="slice", disable=None, leave=False)
-        )
+    scored = compare_scans(ours, theirs, window)
+    slices = list(tqdm(scored, total=len(positions_mm), unit="slice", disable=None, leave=False))
     whole = pool(slices, window)
     placed = list(zip(positions_mm, slices, strict=True))
     if as_json:

@@ -115,8 +115,7 @@ def study_phantom(
         raise InputError(f"the phantom has no uniform square of {survey.side} pixels to measure")
     readings = {"Before": _read(read_slices(volume), survey, pixel_mm)}
     for name, model in learn_variants(volume, method, variants).items():
-        result = denoise_slices(volume, model, range(volume.layout.shape[0]))
-        readings[name] = _read(result, survey, pixel_mm)
+        readings[name] = _read(denoise_slices(volume, model), survey, pixel_mm)
     busy = [z for insert in survey.inserts for z in insert.slices]
     shown = int(np.bincount(busy or [site.slice for site in survey.squares]).argmax())
     (image,), _ = volume.read(range(shown, shown + 1))

@@ -2,16 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from math import ceil
 from typing import Any
-
-from joblib import cpu_count
 
 from quietct.denoising import apply_model, learn_model
 from quietct.dtypes import Floats
 from quietct.methods.method import Model, Settings
-from quietct.slab import SLAB_VOXELS
-from quietct.sources.parallel import in_threads
+from quietct.quality.parts import in_parts
 from quietct.volume import Volume
 
 # Settings by name. They differ in strength alone, so that one model serves them all.
@@ -24,20 +20,13 @@ def learn_variants(volume: Volume, method: str, variants: Variants) -> dict[str,
 
 
 def read_slices(volume: Volume) -> Iterator[Floats]:
-    for part in divide(volume, range(volume.layout.shape[0])):
-        yield from volume.read(part)[0]
+    return in_parts(lambda part: volume.read(part)[0], volume.layout)
 
 
-def denoise_slices(volume: Volume, model: Model[Any], slices: range) -> Iterator[Floats]:
-    def denoise(part: range) -> list[Floats]:
-        return [image for _, _, after, _ in apply_model(volume, model, part) for image in after]
+def denoise_slices(
+    volume: Volume, model: Model[Any], slices: range | None = None
+) -> Iterator[Floats]:
+    def denoise(part: range) -> Iterator[Floats]:
+        return (image for _, _, after, _ in apply_model(volume, model, part) for image in after)
 
-    for images in in_threads(denoise, divide(volume, slices), cpu_count()):
-        yield from images
-
-
-def divide(volume: Volume, slices: range) -> list[range]:
-    """A part for each core, or more if they would be too large to hold."""
-    _, height, width = volume.layout.shape
-    length = min(ceil(len(slices) / cpu_count()), ceil(SLAB_VOXELS / 2 / (height * width)))
-    return [slices[start : start + length] for start in range(0, len(slices), length)]
+    return in_parts(denoise, volume.layout, slices)

@@ -6,16 +6,15 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from joblib import cpu_count
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from quietct.dtypes import Doubles, Floats, Indices, Mask
 from quietct.quality.lesions import Site
-from quietct.quality.qa.runs import divide, read_slices
+from quietct.quality.parts import in_parts
+from quietct.quality.qa.runs import read_slices
 from quietct.quality.spectrum import PixelMm
 from quietct.quality.transfer import distances_mm
-from quietct.sources.parallel import in_threads
 from quietct.volume import Volume
 
 SMOOTHING_MM = 1.0
@@ -126,9 +125,7 @@ class _Sighting(NamedTuple):
 
 def survey_phantom(volume: Volume, pixel_mm: PixelMm) -> Survey:
     side = int(np.clip(SQUARE_MM / max(pixel_mm), 16, 128))
-    parts = divide(volume, range(volume.layout.shape[0]))
-    seen = in_threads(partial(_look, volume, pixel_mm, side), parts, cpu_count())
-    sightings = [sighting for part in seen for sighting in part]
+    sightings = list(in_parts(partial(_look, volume, pixel_mm, side), volume.layout))
     rods: list[dict[int, Disc]] = []
     for z, _, _, discs in sightings:
         for disc in discs:
@@ -143,11 +140,10 @@ def survey_phantom(volume: Volume, pixel_mm: PixelMm) -> Survey:
     return Survey(side, [site for each in alike for site in each.squares], inserts)
 
 
-def _look(volume: Volume, pixel_mm: PixelMm, side: int, slices: range) -> list[_Sighting]:
+def _look(volume: Volume, pixel_mm: PixelMm, side: int, slices: range) -> Iterator[_Sighting]:
     reach = SLICES_AVERAGED // 2
     extent = range(volume.layout.shape[0])[max(slices.start - reach, 0) : slices.stop + reach]
     hu, padding = volume.read(extent)
-    sightings = []
     for z in slices:
         own = extent.index(z)
         section = Section(hu[own], padding[own], pixel_mm)
@@ -155,8 +151,7 @@ def _look(volume: Volume, pixel_mm: PixelMm, side: int, slices: range) -> list[_
             squares = [Site(z, *at) for at in section.squares(side)]
             mean = hu[max(own - reach, 0) : own + reach + 1].mean(axis=0)
             discs = list(Section(mean, padding[own], pixel_mm).discs())
-            sightings.append(_Sighting(z, section.background_hu, squares, discs))
-    return sightings
+            yield _Sighting(z, section.background_hu, squares, discs)
 
 
 def _continues(rod: dict[int, Disc], z: int, disc: Disc, pixel_mm: PixelMm) -> bool:
