@@ -4,6 +4,7 @@ python scripts/bench_report.py DATA_FOLDER [--rounds N]
 """
 
 import argparse
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -20,11 +21,15 @@ INDEXED = 10_000
 
 
 def run(*words):
-    """A command's seconds, and the bytes of the reports that it wrote in a new folder."""
+    """A command's seconds, and those and the bytes of the report that it wrote in a new folder."""
     with TemporaryDirectory() as scratch:
         options = {"cwd": scratch, "env": os.environ | {"XDG_STATE_HOME": scratch}}
         _, seconds = timed(subprocess.run, words, check=True, capture_output=True, **options)
-        return seconds, sum(page.stat().st_size for page in Path(scratch).rglob("series*.html"))
+        out = next(Path(scratch).rglob("index.html")).parent
+        status = subprocess.check_output([*QUIETCT, "status", out, "--json"], **options)
+        (scan,) = json.loads(status)["scans"]
+        size = sum(page.stat().st_size for page in out.glob("series*.html"))
+    return seconds, scan["seconds"]["report"], size
 
 
 def main():
@@ -34,13 +39,15 @@ def main():
     arguments = parser.parse_args()
     denoise = denoise_command(arguments.data.resolve() / SCAN, Path("out"))
     rounds = [(*run(*denoise), *run(*denoise, "--no-report")) for _ in range(arguments.rounds)]
-    with_s, size, without_s, _ = map(median, zip(*rounds, strict=True))
+    with_s, stage_s, size, without_s, *_ = map(median, zip(*rounds, strict=True))
     print(f"{os.cpu_count()} cores of {processor()}")
     print(f"The median run takes {without_s:.2f} s without the report, and {with_s:.2f} s with it")
-    verdict(f"The report adds under 10% ({with_s / without_s - 1:.1%})", with_s < 1.1 * without_s)
+    # Runs differ by about as much as a report takes, so its own time is held to the limit too.
+    added = max(with_s - without_s, stage_s) / without_s
+    verdict(f"It takes {stage_s:.2f} s itself, and adds under 10% ({added:.1%})", added < 0.1)
     verdict(f"It is under 5 MB ({size / 1e6:.1f})", size < 5e6)
 
-    seconds, _ = run(*QUIETCT, "demo")
+    seconds, *_ = run(*QUIETCT, "demo")
     verdict(f"The demo takes under a minute ({seconds:.1f} s)", seconds < 60)
 
     rows = [IndexRow(f"series{n}", "done", "Chest", 128, 30, 8, 6) for n in range(INDEXED)]
