@@ -5,7 +5,6 @@ python -m tests.namespace python scripts/bench_service.py DATA MEASURE... (Linux
 
 import argparse
 import os
-import shutil
 import statistics
 import sys
 import tempfile
@@ -14,42 +13,55 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
+import pydicom
 from archives import measure_run
-from real_data import SCAN, processor, read_series
-
-from quietct.phantom.dicom import write_series
+from pydicom.uid import generate_uid
+from real_data import SCAN, processor
 
 sys.path.append(str(Path(__file__).parents[1]))
 from tests.service.serving import Service, series
 from tests.service.toolkit import storescp, storescu
 
 SETTLE_S = 2
+# Long enough to take in a sweep.
+IDLE_S = 120
+
+
+def another_series(scan, folder):
+    """The scan's files under new UIDs, uncompressed as a scanner sends them."""
+    folder.mkdir()
+    series_uid = generate_uid()
+    for file in scan.iterdir():
+        image = pydicom.dcmread(file)
+        if image.file_meta.TransferSyntaxUID.is_compressed:
+            image.decompress()
+        image.SeriesInstanceUID, image.SOPInstanceUID = series_uid, generate_uid()
+        image.save_as(folder / file.name, enforce_file_format=True)
+    return list(folder.iterdir())
 
 
 def delivery(scan, folder):
     """From the last acknowledgement to the last image in the destination, against `denoise`."""
-    hu, spacing_mm = read_series(scan)
-    copies = [folder / str(number) for number in range(3)]
-    for number, copy in enumerate(copies):
-        write_series(copy, hu, spacing_mm, SeriesNumber=number)
-    by_command = [measure_run(one, folder / f"out{one.name}", "--dicom").seconds for one in copies]
-    service, by_service = Service(folder), []
+    service, by_command, by_service = Service(folder), [], []
     with storescp(folder / "pacs") as address:
         service.configure(settle=SETTLE_S, forward=address)
+        # This compiles the method, if need be.
+        measure_run(scan, folder / "warm")
         with service:
-            for count, copy in enumerate(copies, 1):
-                storescu(service.port, copy.iterdir())
+            for turn in range(1, 6):
+                files, out = another_series(scan, folder / str(turn)), folder / f"out{turn}"
+                by_command.append(measure_run(files[0].parent, out, "--dicom").seconds)
+                sent = storescu(service.port, files)
                 start = time.perf_counter()
-                while len(os.listdir(folder / "pacs")) < count * len(hu):  # noqa: PTH208
-                    time.sleep(0.1)
+                while len(os.listdir(folder / "pacs")) < turn * len(sent):  # noqa: PTH208
+                    time.sleep(0.05)
                 by_service.append(time.perf_counter() - start - SETTLE_S)
     print(f"denoise --dicom: {_listed(by_command)} s")
     print(f"the service, settle time aside: {_listed(by_service)} s")
 
 
 def receiving(scan, folder):
-    hu, spacing_mm = read_series(scan)
-    copies = [write_series(folder / str(n), hu, spacing_mm, SeriesNumber=n) for n in range(16)]
+    copies = [another_series(scan, folder / str(number)) for number in range(16)]
     (service := Service(folder)).configure(settle=3600)
 
     def rate(files, **options):
@@ -70,35 +82,38 @@ def receiving(scan, folder):
         assert service.metric("queued_scans"), "the service ran out of work"
 
 
-def watching(_, folder):
-    """The old files are real slices, which a rule leaves, so that no time goes to denoising."""
-    old = [series(folder / "old" / str(n), n, 100, 16, SeriesDescription="old") for n in range(10)]
-    for layout in ("1,000 folders", "one folder"):
-        service = Service(folder / layout)
-        for number in range(1000):
-            place = service.inbox / ("" if layout == "one folder" else str(number))
-            place.mkdir(exist_ok=True)
-            for file in old[number % 10]:
-                content = file.read_bytes().replace(b"SIMULATED", b"%09d" % number)
-                (place / f"{number}-{file.name}").write_bytes(content)
-        service.configure("[[rules]]\ndescription = 'old'\ntake = false", settle=1)
-        start = time.perf_counter()
-        with service:
-            while len(list(service.out.glob(".quietct/series/*"))) < 1000:
-                time.sleep(1)
-            first_s = time.perf_counter() - start
-            driver = psutil.Process(service.process.pid)
-            time.sleep(10)
-            share = driver.cpu_percent(float(os.environ.get("IDLE_SECONDS", 120)))
-            series(service.inbox, 5000)
-            start = time.perf_counter()
-            service.until(lambda one=service: "queued" in one.log)
-            print(
-                f"100,000 files in {layout}: read in {first_s:.0f} s; then {share:.1f}% of a core "
-                f"and {driver.memory_info().rss / 1e6:.0f} MB; a new series is queued "
-                f"{time.perf_counter() - start - 1:.1f} s after its settle time"
+def idle_tree(_, folder):
+    _idle(folder, folders=1000)
+
+
+def idle_flat(_, folder):
+    _idle(folder, folders=1)
+
+
+def _idle(folder, folders):
+    """The old files are 1,000 series, which a rule leaves, so that no time goes to denoising."""
+    files = series(folder / "old", 1, 100, 16, SeriesDescription="old")
+    contents, service = [file.read_bytes() for file in files], Service(folder)
+    for number in range(1000):
+        (place := service.inbox / str(number % folders)).mkdir(exist_ok=True)
+        for index, content in enumerate(contents):
+            (place / f"{number}-{index}").write_bytes(
+                content.replace(b"SIMULATED", b"%09d" % number)
             )
-        shutil.rmtree(service.folder)
+    service.configure("[[rules]]\ndescription = 'old'\ntake = false", settle=SETTLE_S)
+    start = time.perf_counter()
+    with service:
+        while service.log.count("A rule leaves") < 1000:
+            time.sleep(1)
+        print(f"100,000 files in {folders} folders: read in {time.perf_counter() - start:.0f} s")
+        driver = psutil.Process(service.process.pid)
+        print(f"idle: {driver.cpu_percent(IDLE_S):.1f}% of a core")
+        series(service.inbox / "0", 2)
+        start = time.perf_counter()
+        service.until(lambda: "queued" in service.log)
+        print(
+            f"a new series is queued {time.perf_counter() - start - SETTLE_S:.1f} s after settling"
+        )
 
 
 def _listed(values):
@@ -106,7 +121,7 @@ def _listed(values):
     return f"{statistics.median(values):.1f} (median of {', '.join(f'{v:.1f}' for v in values)})"
 
 
-MEASURES = {measure.__name__: measure for measure in (delivery, receiving, watching)}
+MEASURES = {measure.__name__: measure for measure in (delivery, receiving, idle_tree, idle_flat)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -41,7 +41,7 @@ def storescp(folder):
     command = [find_program("storescp", "dcmtk"), "-od", folder, str(port := free_port())]
     with subprocess.Popen(command, env=os.environ | {"TCP_NODELAY": "1"}) as receiver:
         echo = [find_program("echoscu", "dcmtk"), "-q", "127.0.0.1", str(port)]
-        wait_for(lambda: not subprocess.run(echo).returncode)
+        wait_for(lambda: not subprocess.run(echo, capture_output=True).returncode)
         try:
             yield f"PACS@127.0.0.1:{port}"
         finally:

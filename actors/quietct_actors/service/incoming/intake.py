@@ -19,7 +19,7 @@ from quietct_actors.service.metrics import Metrics
 from quietct_actors.service.record import Record
 
 log = logging.getLogger(__name__)
-IDLE_S = 0.2
+IDLE_S = 0.1
 _LOOK_AGAIN_S = 5.0
 
 
