@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint bench-setup
+.PHONY: demo test test-slow lint bench
 
 demo: .venv/with-test
 	$(BIN)/quietct demo demo
@@ -18,7 +18,8 @@ lint: .venv/with-test .venv/with-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench-setup: .venv/with-bench
+bench: .venv/with-test .venv/with-bench
+	$(BIN)/python scripts/bench_all.py "$(DATA)"
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

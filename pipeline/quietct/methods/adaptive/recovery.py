@@ -39,7 +39,7 @@ class Amounts(NamedTuple):
 
 # A deeper window dilutes a speck more, places an edge better, and keeps coarse noise of its own.
 BY_DEPTH = {
-    1: Amounts(3, 0.75, 0.17, 0.195),
+    1: Amounts(3, 0.78, 0.17, 0.195),
     2: Amounts(5, 0.6, 0.21, 0.08),
     3: Amounts(6, 0.5, 0.25, 0),
     4: Amounts(6, 0.5, 0.25, 0),
