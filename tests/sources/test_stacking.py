@@ -87,7 +87,6 @@ def test_slices_that_an_anonymiser_gave_one_uid_are_all_kept(tmp_path):
         {"StudyDate": "20200202"},
         {"AccessionNumber": "7"},
     ],
-    ids=str,
 )
 @pytest.mark.parametrize("z_mm", [[0, 2, 4, 6], [8, 10, 12, 14]])
 def test_patients_and_studies_never_share_a_scan(tmp_path, other, z_mm):
@@ -112,9 +111,8 @@ def test_repeated_positions_that_nothing_explains_fail_at_discovery(tmp_path):
         {"TemporalPositionIdentifier": 2},
         {"ConvolutionKernel": "B70f"},
     ],
-    ids=str,
 )
-@pytest.mark.parametrize("z_mm", [[0, 2, 4, 6, 8, 10], [10, 8, 6, 4], [3, 5, 7, 9, 11]], ids=str)
+@pytest.mark.parametrize("z_mm", [[0, 2, 4, 6, 8, 10], [10, 8, 6, 4], [3, 5, 7, 9, 11]])
 def test_phases_are_parted_where_they_repeat_or_overlap(tmp_path, label, z_mm):
     first, second = volume(6), volume(len(z_mm), seed=1)
     earlier = {"AcquisitionTime": "120000"}
@@ -133,7 +131,6 @@ def test_phases_are_parted_where_they_repeat_or_overlap(tmp_path, label, z_mm):
         {"InstanceNumber": lambda k: 5 + k, "z_mm": [0.01, 2.01, 4.01, 6.01]},
         {"ImagePositionPatient": lambda k: [90, 20, 2 * k]},
     ],
-    ids=str,
 )
 def test_other_labels_part_repeated_positions(tmp_path, label):
     found = found_in(tmp_path, series(volume()) + series(volume(seed=1), name="b", **label))
