@@ -178,7 +178,6 @@ def test_a_file_that_changes_after_discovery_is_not_read(tmp_path, fate):
         ({"RescaleType": "100ug/cm3"}, "not in HU"),
         ({"ImageType": ["DERIVED", "PRIMARY", "PERFUSION", "RCBF"]}, "not in HU"),
     ],
-    ids=str,
 )
 def test_what_is_no_ct_scan_is_set_aside_with_its_reason(tmp_path, attributes, reason):
     found = found_in(tmp_path, series(volume(), **attributes))
@@ -215,7 +214,6 @@ def test_an_enhanced_map_is_known_by_its_units(tmp_path):
         {"RescaleType": "Houndsfield Unit"},
         {"SeriesDescription": "Bolus chase for MIP"},
     ],
-    ids=str,
 )
 def test_what_only_looks_odd_is_a_scan(tmp_path, attributes):
     assert len(found_in(tmp_path, series(volume(), **attributes)).scans) == 1
