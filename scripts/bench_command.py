@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 
 from archives import QUIETCT, denoise_command
 from joblib import cpu_count
+from peers import block_matching
 from real_data import SCAN, processor, read_series
 from tables import print_table
 
@@ -45,12 +46,8 @@ def seconds(command, **variables):
 
 
 def bm3d_seconds(image):
-    import bm3d
-
-    profile = bm3d.BM3DProfile()
-    profile.num_threads = 1
     start = time.perf_counter()
-    bm3d.bm3d(image, SIGMA_HU, profile)
+    block_matching(image, SIGMA_HU)
     return time.perf_counter() - start
 
 

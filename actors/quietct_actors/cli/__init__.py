@@ -36,5 +36,6 @@ class _Commands(click.Group):
 @click.version_option(package_name="quietct")
 def main() -> None:
     """Take the noise out of low-dose CT scans. For research use: not a medical device."""
-    # Python's last search for garbage would take a quarter of a second.
+    # Python's searches for garbage would take half a second, over the imports and at the exit.
+    gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -36,7 +36,7 @@ class Console:
             log.error("Failed: %s%s", explain(record.source, record.reason), hint)
             return
         self.results.append(result := f"{self._out}/{record.name}{SUFFIX}")
-        facts = [f"{record.slices} slices"]
+        facts = [f"{record.slices} slice{'s' * (record.slices > 1)}"]
         if record.noise_before_hu is not None:
             facts.append(f"noise {record.noise_before_hu:.1f} -> {record.noise_after_hu:.1f} HU")
         if not is_news:

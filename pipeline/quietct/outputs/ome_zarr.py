@@ -11,10 +11,11 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import MemoryStore
 
 from quietct.dtypes import Floats
-from quietct.slab import SLAB_VOXELS
 from quietct.sources.geometry import Geometry, axes_of
 
 SHARD_SLICES = 16
+# A shard is the least that a worker can be given, so large slices get shallow ones.
+SHARD_VOXELS = 2**22
 THUMBNAIL_SIDE = 128
 # On whole HU, this is both the smallest and the quickest of Blosc's ways with zstd.
 _CODECS = (
@@ -40,7 +41,7 @@ class Pyramid:
     @classmethod
     def of(cls, shape: tuple[int, int, int]) -> Self:
         count, height, width = shape
-        deepest = min(max(SLAB_VOXELS // (height * width), 1), SHARD_SLICES)
+        deepest = min(max(SHARD_VOXELS // (height * width), 1), SHARD_SLICES)
         shards = -(-count // deepest)
         levels = 2
         while max(height, width) >> (levels - 1) > THUMBNAIL_SIDE and min(height, width) >> levels:
