@@ -80,6 +80,12 @@ def test_the_mask_of_a_masked_array_is_padding():
     )
 
 
+def test_padding_in_the_corners_is_found_without_a_mask():
+    outside = np.hypot(*np.ogrid[-12:12, -16:16]) > 13
+    padded = np.where(outside, -3024, IMAGE)
+    assert np.array_equal(quietct.denoise(padded), quietct.denoise(padded, padding=outside))
+
+
 def test_ray_is_not_imported():
     program = (
         "import sys, numpy, quietct;"

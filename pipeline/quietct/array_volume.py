@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from quietct.dtypes import Floats, Mask
 from quietct.errors import InputError
+from quietct.padding import find_padding
 from quietct.volume import Layout
 
 # The energy of a patch of larger values would come near float32's limit.
@@ -17,11 +18,14 @@ LARGEST_VALUE = 1e12
 
 @dataclass(frozen=True)
 class ArrayVolume:
-    """Slices in memory. They keep their dtype until they are read, so no whole copy is made."""
+    """Slices in memory. They keep their dtype until they are read, so no whole copy is made.
+
+    With no `padding`, it is found in each slice, as it is for a scan in files.
+    """
 
     layout: Layout
     hu: NDArray[Any]
-    padding: Mask
+    padding: Mask | None
 
     @classmethod
     def of(
@@ -44,11 +48,14 @@ class ArrayVolume:
         stack = pixels[None] if pixels.ndim == 2 else pixels
         mask = _checked_padding(padding, stack.shape)
         _check_values(stack, mask)
-        return cls(_checked_layout(pixels.shape, spacing_mm, positions_mm), stack, mask)
+        layout = _checked_layout(pixels.shape, spacing_mm, positions_mm)
+        return cls(layout, stack, None if padding is None else mask)
 
     def read(self, slices: range) -> tuple[Floats, Mask]:
         chosen = slice(slices.start, slices.stop)
         hu = np.require(self.hu[chosen], np.float32, ["C", "W", "A"])
+        if self.padding is None:
+            return hu, np.stack([find_padding(image) for image in hu])
         return hu, np.array(self.padding[chosen], order="C")
 
 

@@ -18,9 +18,7 @@ from quietct.errors import InputError
 from quietct.methods import DEFAULT, find_method
 from quietct.methods.method import Model, Spread
 from quietct.reuse import reuse_model, settings_for
-
-# Long enough that halos add little, and at 512x512 a copy of it takes 150 MB.
-LONGEST_SLAB = 128
+from quietct.slab import SLAB_VOXELS
 
 
 def denoise(
@@ -46,7 +44,7 @@ def denoise(
             method, dictionaries and settings. The noise is measured on `hu`.
         positions_mm: Where each slice lies, if the steps are uneven. Patches never span a gap.
         padding: True where a pixel is not part of the image. Such pixels come back exactly.
-            A masked array's mask is the default.
+            The default is a masked array's mask, or else any constant regions in the corners.
         workers: The number of threads, every core by default. The pixels do not depend on it.
         settings: The method's own, as `quietct methods` lists them.
 
@@ -69,7 +67,7 @@ def denoise(
             for done, _, after, _ in apply_model(volume, fitted, slices):
                 clean[done.start : done.stop] = after
 
-        list(spread(fill, _share_out(len(clean), workers)))
+        list(spread(fill, _share_out(clean.shape, workers)))
     return clean.reshape(np.shape(hu))
 
 
@@ -112,8 +110,10 @@ def _threads(workers: int) -> Iterator[Spread]:
         yield pool.map
 
 
-def _share_out(count: int, workers: int) -> list[range]:
+def _share_out(shape: tuple[int, ...], workers: int) -> list[range]:
     """Slabs of equal length, the same number for each worker, and as few as memory allows."""
-    rounds = ceil(count / (LONGEST_SLAB * workers))
+    count, height, width = shape
+    # Twice a task's slab, since no results wait here to be stored.
+    rounds = ceil(count * height * width / (2 * SLAB_VOXELS * workers))
     length = ceil(count / (rounds * workers))
     return [range(start, min(start + length, count)) for start in range(0, count, length)]

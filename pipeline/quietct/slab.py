@@ -56,10 +56,19 @@ def read_slabs(volume: Volume, slices: range, halo: int) -> Iterator[tuple[Slab,
 
 def read_sample(volume: Volume, halo: int) -> Sample:
     """Slabs whose cores are single slices, spread evenly along the scan."""
-    count = volume.layout.shape[0]
-    taken = min(count, SAMPLED_SLICES)
-    middles = [(2 * part + 1) * count // (2 * taken) for part in range(taken)]
+    middles = evenly(range(volume.layout.shape[0]), SAMPLED_SLICES)
     return [slab for z in middles for slab, _ in read_slabs(volume, range(z, z + 1), halo)]
+
+
+def sampled_slices(sample: Sample) -> list[tuple[Floats, Mask]]:
+    """Each sampled slice with its padding."""
+    return [(slab.hu[slab.inner][0], slab.padding[slab.inner][0]) for slab in sample]
+
+
+def evenly(items: Sequence[int], most: int) -> list[int]:
+    """The middles of up to `most` equal parts of `items`."""
+    taken = min(len(items), most)
+    return [items[(2 * part + 1) * len(items) // (2 * taken)] for part in range(taken)]
 
 
 def _fill_padding(hu: Floats, padding: Mask) -> Floats:

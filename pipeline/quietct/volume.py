@@ -11,6 +11,8 @@ from quietct.dtypes import Floats, Mask
 
 # One missing slice doubles a step, while rounded positions move it by a few percent.
 GAP_RATIO = 1.4
+# Positions are often rounded to 0.1 mm, which can be half of the thinnest steps.
+ROUNDING_MM = 0.11
 THICKNESS_TOLERANCE = 0.05
 
 
@@ -34,7 +36,8 @@ class Layout:
         if self.positions_mm is not None and count > 2:
             steps = np.abs(np.diff(self.positions_mm))
             around = np.pad(steps, 1, mode="reflect")
-            broken |= steps > GAP_RATIO * np.minimum(around[:-2], around[2:])
+            usual = np.minimum(around[:-2], around[2:])
+            broken |= steps > np.maximum(GAP_RATIO * usual, usual + ROUNDING_MM)
         if self.thicknesses_mm is not None:
             thickness = np.array(self.thicknesses_mm)
             broken |= ~np.isclose(thickness[1:], thickness[:-1], rtol=THICKNESS_TOLERANCE)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import quietct
 from quietct.methods import NAMES
-from quietct.outputs.model_file import model_digest, model_from_bytes, model_to_bytes
+from quietct.outputs.model_file import model_from_bytes, model_to_bytes
 from tests.methods.images import LEARNERS, noisy, quick, rms, shapes
 
 IMAGE = noisy(shapes(64, 64))
@@ -49,8 +49,8 @@ def test_numpy_alone_reads_the_file(model):
 
 
 def test_the_digest_follows_the_content(model):
-    assert model_digest(model) == model_digest(model_from_bytes(model_to_bytes(model)))
-    assert model_digest(model) != model_digest(quietct.learn(IMAGE, seed=1, **quick("mca")))
+    assert model_to_bytes(model) == model_to_bytes(model_from_bytes(model_to_bytes(model)))
+    assert model_to_bytes(model) != model_to_bytes(quietct.learn(IMAGE, seed=1, **quick("mca")))
 
 
 def rewritten(model, **members):

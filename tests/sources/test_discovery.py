@@ -148,11 +148,10 @@ def test_excluded_folders_and_our_records_are_not_entered(tmp_path):
 def test_a_file_that_changes_after_discovery_is_not_read(tmp_path, fate):
     paths = save(tmp_path, series(volume()))
     scan = only_scan(tmp_path)
-    scan.check_unchanged()
+    pixels(scan)
     paths[1].unlink() if fate == "gone" else os.utime(paths[1], (1, 1))
-    for attempt in (scan.check_unchanged, lambda: pixels(scan)):
-        with pytest.raises(SourceChanged, match=f"001.dcm: has {fate}"):
-            attempt()
+    with pytest.raises(SourceChanged, match=f"001.dcm: has {fate}"):
+        pixels(scan)
 
 
 @pytest.mark.parametrize(
@@ -229,3 +228,21 @@ def test_our_own_output_is_set_aside_unless_named(tmp_path):
     assert only_scan(paths[0]).series.number == 1001
     export(source, tmp_path / "source")
     assert only_scan(tmp_path / "source") == source
+
+
+@pytest.mark.parametrize(
+    ("description", "title"),
+    [
+        ("Liver 3.0 B30f", "Liver 3.0 B30f"),
+        ("Abdomen LI_wenjing MRN7781234", "Abdomen …_… MRN…"),
+        ("19700131 acc A-55123", "… acc …"),
+    ],
+)
+def test_identifiers_typed_into_a_description_stay_out_of_its_title(tmp_path, description, title):
+    patient = {"PatientName": "Li^Wenjing", "PatientID": "7781234", "PatientBirthDate": "19700131"}
+    save(
+        tmp_path,
+        series(volume(), SeriesDescription=description, AccessionNumber="A-55123", **patient),
+    )
+    labels = only_scan(tmp_path).series
+    assert (labels.description, labels.title) == (description, title)

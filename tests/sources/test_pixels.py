@@ -53,7 +53,7 @@ def test_each_slice_has_its_own_rescale_and_type(tmp_path):
     assert_array_equal(read_back(tmp_path, datasets), hu)
     scan = only_scan(tmp_path)
     assert_array_equal(scan.rounded(hu + np.float32(0.1), range(3)), hu)
-    assert scan.step_hu == 0.25
+    assert min(abs(plane.rescale[0]) for plane in scan.planes) == 0.25
 
 
 @pytest.mark.parametrize(

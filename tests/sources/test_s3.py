@@ -36,8 +36,6 @@ def test_every_kind_of_source_reads_as_from_a_disk(tmp_path, program):
     assert [s.identity for s in found.scans] == [s.identity for s in discover([root]).scans]
     assert discover(["s3://scans"]) == found
     assert only_scan("s3://scans/in/c.nii.gz") == found.scans[2]
-    for scan in found.scans:
-        scan.check_unchanged()
 
     s3.pipe_file(found.scans[0].files[0].url, paths[1].read_bytes())
     with pytest.raises(SourceChanged):

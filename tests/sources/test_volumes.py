@@ -62,7 +62,7 @@ def test_nifti_types_and_scaling_agree_with_nibabel(tmp_path, kind, order, dtype
     scan = only_scan(tmp_path)
     assert_allclose(pixels(scan), nibabel.load(path).get_fdata().T, atol=1e-4)
     assert_array_equal(scan.rounded(pixels(scan), range(4)), pixels(scan))
-    assert (scan.step_hu is None) == (dtype == "f8")
+    assert (scan.planes[0].rescale is None) == (dtype == "f8")
 
 
 def test_nifti_of_two_and_four_axes(tmp_path):
@@ -128,7 +128,6 @@ def test_ome_zarr_written_by_another_program(tmp_path, version):
     assert_array_equal(pixels(scan), volume())
     assert_array_equal(scan.read(range(1, 3))[0], volume()[1:3])
     assert_allclose(scan.geometry.affine[:3], [[0.75, 0, 0, 3], [0, 0.5, 0, 3], [0, 0, 2, 3]])
-    scan.check_unchanged()
 
 
 def test_ome_zarr_with_other_axes(tmp_path):

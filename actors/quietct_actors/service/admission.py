@@ -59,6 +59,6 @@ def _labelled(record: Record, series: Series) -> Record:
         record,
         study_uid=series.study_uid,
         series_uid=series.series_uid,
-        description=series.description,
+        description=series.title,
         kernel=series.kernel,
     )

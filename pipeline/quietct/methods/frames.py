@@ -14,10 +14,10 @@ from quietct.methods import filter_banks
 from quietct.methods.borders import cropped, mirrored
 from quietct.methods.filter_banks import BLOCK, Bank
 from quietct.methods.method import Arrays, Method, Model, Spread
-from quietct.methods.slicewise import measure_level, sampled_slices, slice_by_slice
+from quietct.methods.slicewise import measure_level, slice_by_slice
 from quietct.methods.training import Atoms, LearningSettings, SparsityLimit
 from quietct.methods.wavelet import Threshold, soft_threshold
-from quietct.slab import Sample
+from quietct.slab import Sample, sampled_slices
 from quietct.sparse.pursuit import Coder, Codes
 
 MARGIN = 2 * BLOCK

@@ -7,9 +7,9 @@ import numpy as np
 from quietct.dtypes import Floats
 from quietct.methods.method import Arrays, Method, Model, Spread
 from quietct.methods.patch_coding import PatchSettings, Tolerance, code_structure
-from quietct.methods.slicewise import measure_level, sampled_slices, slice_by_slice
+from quietct.methods.slicewise import measure_level, slice_by_slice
 from quietct.methods.training import SparsityLimit, TrainingAtoms, draw_patches
-from quietct.slab import Sample
+from quietct.slab import Sample, sampled_slices
 
 
 class KsvdSettings(PatchSettings, frozen=True):

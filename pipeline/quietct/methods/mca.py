@@ -17,10 +17,10 @@ from quietct.methods.edge_recovery import EdgeSettings, recover_edges
 from quietct.methods.l_curve import choose_weight
 from quietct.methods.method import Arrays, Method, Model, Spread
 from quietct.methods.patch_coding import code_structure
-from quietct.methods.slicewise import measure_level, sampled_slices, slice_by_slice
+from quietct.methods.slicewise import measure_level, slice_by_slice
 from quietct.methods.training import draw_patches
 from quietct.methods.tv import smooth
-from quietct.slab import Sample
+from quietct.slab import Sample, sampled_slices
 
 # Canny's thresholds on Sobel's gradient, in units of sigma: a step of sigma gives about 2.6.
 CANNY_LOW, CANNY_HIGH = 2, 4

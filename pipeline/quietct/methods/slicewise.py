@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 import numpy as np
 from pydantic import Field
 
-from quietct.dtypes import Floats, Mask
+from quietct.dtypes import Floats
 from quietct.methods.method import Arrays, Model, Settings, Spread
 from quietct.noise.level import typical_sigma
 from quietct.slab import Sample, Slab
@@ -25,11 +25,6 @@ S = TypeVar("S", bound=LevelSettings)
 def measure_level(sample: Sample, settings: LevelSettings, spread: Spread = map) -> Arrays:
     """A method's `measure`, and its `learn` too if it needs only the noise level."""
     return {"sigma": np.array(typical_sigma(sample) if settings.sigma is None else settings.sigma)}
-
-
-def sampled_slices(sample: Sample) -> list[tuple[Floats, Mask]]:
-    """Each sampled slice with its padding."""
-    return [(slab.hu[slab.inner][0], slab.padding[slab.inner][0]) for slab in sample]
 
 
 def slice_by_slice(

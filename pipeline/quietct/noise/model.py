@@ -12,7 +12,7 @@ from quietct.dtypes import Doubles, Floats, Mask
 from quietct.filters import halve
 from quietct.noise.field import Field, FieldMeter
 from quietct.noise.spectrum import radial_spectrum, share_after_halving, share_below
-from quietct.slab import Sample
+from quietct.slab import Sample, sampled_slices
 
 # Slices on each side of a sampled one that show how far noise carries along the scan.
 SAMPLE_HALO = 2
@@ -36,8 +36,7 @@ class NoiseModel:
 
     @classmethod
     def learn(cls, sample: Sample) -> Self:
-        images = [slab.hu[slab.inner][0] for slab in sample]
-        paddings = [slab.padding[slab.inner][0] for slab in sample]
+        images, paddings = map(list, zip(*sampled_slices(sample), strict=True))
         halvings, kept, spectrum = 0, 1.0, radial_spectrum(images, paddings)
         while (
             share_below(spectrum, 0.25) > OVERSAMPLED

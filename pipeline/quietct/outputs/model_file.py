@@ -1,6 +1,5 @@
 """A model in a file: NumPy's `.npz` of plain arrays, with a JSON header and never a pickle."""
 
-import hashlib
 import io
 import zipfile
 import zlib
@@ -97,8 +96,3 @@ def model_from_bytes(content: bytes, name: str = "the stored model") -> Model[An
             f"and this is version {method.version}: learn it again"
         )
     return Model(header.method, method.settings.parse(header.settings), arrays)
-
-
-def model_digest(model: Model[Any]) -> str:
-    """Tells apart the results of one scan under different given models."""
-    return hashlib.sha256(model_to_bytes(model)).hexdigest()

@@ -69,5 +69,6 @@ def _header(scan: Scan) -> Any:
     header.set_xyzt_units("mm")
     header.set_sform(affine, "scanner")
     # The quaternion form cannot hold a tilt's shear, so it is then marked as absent.
+    # A qform cannot shear, so it would misplace the far slices at any tilt.
     header.set_qform(affine, "scanner" if scan.geometry.tilt_degrees < 0.05 else "unknown")
     return header

@@ -20,7 +20,7 @@ def write_report(scan: Scan, result: Result) -> UPath:
         model=result.model(),
         measures=result.measures(),
         timings_s=result.manifest.seconds,
-        description=scan.series.description,
+        description=scan.series.title,
         kernel=scan.series.kernel,
         burned_in=scan.burned_in,
     )

@@ -12,6 +12,7 @@ import numpy as np
 from quietct.dtypes import Floats, Mask
 from quietct.quality.rows import kept_rows, unpack_rows, whole_hu
 from quietct.quality.slices import SliceMeasures
+from quietct.slab import evenly
 from quietct.volume import Layout, Volume
 
 AXIAL_VIEWS = 8
@@ -54,7 +55,7 @@ def axial_views(before: Volume, after: Volume, burned_in: Collection[int]) -> li
     count, height, width = before.layout.shape
     row_mm, column_mm = before.layout.pixel_mm or (1, 1)
     views = []
-    for z in spread([z for z in range(count) if z not in burned_in], AXIAL_VIEWS):
+    for z in evenly([z for z in range(count) if z not in burned_in], AXIAL_VIEWS):
         (hu,), (padding,) = before.read(range(z, z + 1))
         (result,), _ = after.read(range(z, z + 1))
         aspect = height * row_mm / (width * column_mm)
@@ -92,9 +93,4 @@ def pack_within_budget(axial: Sequence[View], coronal: Sequence[View]) -> dict[s
     packed, across = ([view.packed() for view in views] for views in (axial, coronal))
     room = BUDGET_BYTES - sum(len(str(view["data"])) for view in across)
     fitting = room // max(len(str(view["data"])) for view in packed)
-    return {"axial": [packed[i] for i in spread(range(len(packed)), fitting)], "coronal": across}
-
-
-def spread(items: Sequence[int], most: int) -> list[int]:
-    taken = min(len(items), most)
-    return [items[(2 * part + 1) * len(items) // (2 * taken)] for part in range(taken)]
+    return {"axial": [packed[i] for i in evenly(range(len(packed)), fitting)], "coronal": across}

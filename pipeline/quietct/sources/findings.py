@@ -8,13 +8,17 @@ OWN_OUTPUT = "quietct's own output; name it directly to denoise it again"
 
 @dataclass(frozen=True)
 class Series:
-    """The labels of the series that a scan comes from. Empty where the source has none."""
+    """The labels of the series that a scan comes from. Empty where the source has none.
+
+    `title` is the description less any patient identifier that was typed into it.
+    """
 
     study_uid: str = ""
     series_uid: str = ""
     number: int | None = None
     description: str = ""
     kernel: str = ""
+    title: str = ""
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,12 @@ import numpy as np
 
 from quietct.dtypes import Doubles
 from quietct.sources.files import Damaged
-from quietct.volume import Layout
+from quietct.volume import ROUNDING_MM, Layout
 
 Vector = tuple[float, float, float]
 
-# Positions are often rounded to 0.1 mm, which is a sixth of a thin step. A missing slice moves
-# its neighbours by half a step or more.
+# A missing slice moves its neighbours by half a step or more.
 EVEN_TOLERANCE_STEPS = 0.2
-EVEN_TOLERANCE_MM = 0.11
 _NOTABLE_TILT_DEGREES = 0.5
 _LISTED_BREAKS = 5
 
@@ -81,6 +79,10 @@ class Geometry:
         across = np.linalg.norm(np.cross(travel, self.normal))
         return float(np.degrees(np.arctan2(across, travel @ self.normal)))
 
+    @property
+    def is_tilted(self) -> bool:
+        return self.tilt_degrees >= _NOTABLE_TILT_DEGREES
+
     @cached_property
     def step_mm(self) -> float | None:
         """The distance between slices if it is even, and the thickness of a lone slice."""
@@ -88,7 +90,7 @@ class Geometry:
         if len(positions) == 1:
             return self.thicknesses_mm[0] if self.thicknesses_mm else 1.0
         even, step = np.linspace(positions[0], positions[-1], len(positions), retstep=True)
-        tolerance = min(EVEN_TOLERANCE_STEPS * step, max(EVEN_TOLERANCE_MM, 0.02 * step))
+        tolerance = min(EVEN_TOLERANCE_STEPS * step, max(ROUNDING_MM, 0.02 * step))
         return float(step) if np.abs(even - positions).max() <= tolerance else None
 
     @property
@@ -117,7 +119,7 @@ class Geometry:
         if not breaks and self.step_mm is None:
             steps = np.diff(self.positions_mm)
             found.append(f"uneven steps, from {steps.min():.4g} to {steps.max():.4g} mm")
-        if self.tilt_degrees >= _NOTABLE_TILT_DEGREES:
+        if self.is_tilted:
             found.append(f"tilted by {self.tilt_degrees:.1f} degrees")
         return found
 

@@ -9,6 +9,7 @@ import numpy as np
 from nibabel.spatialimages import HeaderDataError
 
 from quietct.dtypes import Doubles, Floats, Mask
+from quietct.padding import find_padding
 from quietct.sources.files import (
     Damaged,
     SourceFile,
@@ -21,7 +22,6 @@ from quietct.sources.files import (
 from quietct.sources.findings import OWN_OUTPUT, Series, SetAside, digest
 from quietct.sources.geometry import Geometry
 from quietct.sources.limits import MAX_HEADER_BYTES, check_bytes, check_shape
-from quietct.sources.padding import find_padding
 from quietct.sources.scan import Plane, Scan, finite, to_hu
 
 # NIfTI's first two axes point right and forward, and DICOM's left and back. It is its own inverse.

@@ -12,11 +12,11 @@ from pydantic import TypeAdapter
 
 from quietct.dtypes import Doubles, Floats, Mask
 from quietct.errors import InputError
+from quietct.padding import find_padding
 from quietct.sources.files import Damaged, SourceFile, stamp_now
 from quietct.sources.findings import OWN_OUTPUT, Series, SetAside, digest
 from quietct.sources.geometry import Geometry
 from quietct.sources.limits import MAX_CHUNK_BYTES, check_bytes, check_shape
-from quietct.sources.padding import find_padding
 from quietct.sources.scan import Plane, Scan, finite
 from quietct.storage import locate
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from quietct.dtypes import Floats, Mask
 from quietct.sources.dicom.stored import Stored
-from quietct.sources.files import Damaged, SourceChanged, SourceFile, common_source, stamp_now
+from quietct.sources.files import Damaged, SourceFile, common_source
 from quietct.sources.findings import Series, digest
 from quietct.sources.geometry import Geometry
 from quietct.volume import Layout
@@ -69,17 +69,6 @@ class Scan:
     def oddities(self) -> tuple[str, ...]:
         """What a user should know about the scan. None of it names a file or a patient."""
         return (*self.geometry.oddities, *self.notes)
-
-    @property
-    def step_hu(self) -> float | None:
-        """The finest step between stored values, or None for a source of floats."""
-        return min((abs(plane.rescale[0]) for plane in self.planes if plane.rescale), default=None)
-
-    def check_unchanged(self) -> None:
-        """Raise SourceChanged if any file is not as discovery saw it. This reads none of them."""
-        for url, stamp in {file.url: file.stamp for file in self.files}.items():
-            if stamp_now(url) != stamp:
-                raise SourceChanged(url, "changed")
 
     def read(self, slices: range) -> tuple[Floats, Mask]:
         """The HU of consecutive slices and their padding mask, both (z, y, x)."""

@@ -109,7 +109,7 @@ def qa(
             continue
         digest = sha256((scan.identity + asked).encode()).hexdigest()[:10]
         page = out / f"qa-{scan.series.number or 0}-{digest}.html"
-        title = scan.series.description or f"Series {scan.series.number or 0}"
+        title = scan.series.title or f"Series {scan.series.number or 0}"
         _write(page, study.render(title, described))
         about = {"source": scan.source, "series_uid": scan.series.series_uid, "page": str(page)}
         measured.append(about | study.as_dict())

@@ -19,7 +19,7 @@ from quietct.methods.method import Arrays
 from quietct.noise.field import at_patches
 from quietct.noise.model import NoiseModel
 from quietct.noise.spectrum import covariances
-from quietct.slab import Sample
+from quietct.slab import Sample, sampled_slices
 from quietct.sparse.lanes import in_blocks
 from quietct.sparse.learning import learn_dictionary
 from quietct.sparse.patches import cut
@@ -43,7 +43,7 @@ EDGE_PIXELS = 0.3
 def learn_structure(sample: Sample, noise: NoiseModel) -> Arrays:
     rng = np.random.default_rng(0)
     covariance = covariances(noise.spectrum, SIDE)
-    measured = [noise.measure(s.hu[s.inner][0], s.padding[s.inner][0]) for s in sample]
+    measured = [noise.measure(*each) for each in sampled_slices(sample)]
     images = [image for image, _ in measured]
     origins = shifted_grid(images[0].shape, (2, 2) if len(sample) < 3 else (4, 4), 0)
     variances = [at_patches(field.variances, origins) for _, field in measured]

@@ -1,6 +1,7 @@
 """What a DICOM file's header says: its slices, or why it has none to give."""
 
 import math
+import re
 from functools import lru_cache
 from typing import IO, NamedTuple
 
@@ -17,6 +18,7 @@ _OWNER = (
     Tag.PATIENT_ID, Tag.PATIENT_ID_ISSUER, Tag.PATIENT_NAME, Tag.BIRTH_DATE, Tag.STUDY,
     Tag.STUDY_DATE, Tag.STUDY_ID, Tag.ACCESSION, Tag.SERIES, Tag.SERIES_NUMBER,
 )  # fmt: skip
+_IDENTIFIERS = Tag.PATIENT_NAME, Tag.PATIENT_ID, Tag.BIRTH_DATE, Tag.ACCESSION
 _VARIANT = (
     Tag.STUDY_TIME, Tag.FRAME_OF_REFERENCE, Tag.STACK, Tag.KVP, Tag.KEV, Tag.CARDIAC_PHASE,
     Tag.RESPIRATORY_PHASE, Tag.DESCRIPTION, Tag.IMAGE_TYPE, Tag.FRAME_TYPE,
@@ -211,7 +213,19 @@ def _series(frame: Elements) -> Series:
         None if series_number is None else int(series_number),
         text(frame, Tag.DESCRIPTION),
         text(frame, Tag.KERNEL),
+        "^".join([text(frame, tag) for tag in _IDENTIFIERS]),
     )
 
 
-_shared_series = lru_cache(maxsize=256)(Series)
+@lru_cache(maxsize=256)
+def _shared_series(
+    study: str, series: str, number: int | None, description: str, kernel: str, identifiers: str
+) -> Series:
+    title = description
+    for word in sorted(re.split(r"[\^=, ]+", identifiers), key=len, reverse=True):
+        # A short word is more likely a part of another, as Li is of Liver.
+        if len(word) >= 5 or (len(word) >= 2 and not word.isascii()):
+            title = re.sub(re.escape(word), "…", title, flags=re.IGNORECASE)
+        elif len(word) >= 2:
+            title = re.sub(rf"(?i)(?<![^\W_]){re.escape(word)}(?![^\W_])", "…", title)
+    return Series(study, series, number, description, kernel, title)

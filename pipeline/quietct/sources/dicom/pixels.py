@@ -8,13 +8,13 @@ from typing import IO
 import numpy as np
 
 from quietct.dtypes import Floats, Mask
+from quietct.padding import find_padding
 from quietct.sources.child import Crashed, shared_children
 from quietct.sources.dicom.decoding import decode_frame
 from quietct.sources.dicom.header import Slice
 from quietct.sources.dicom.stored import Encoding, Stored
 from quietct.sources.files import Damaged, check_ending, inflated, opened, read_exactly
 from quietct.sources.inflating import DEFLATE
-from quietct.sources.padding import find_padding
 from quietct.sources.scan import Plane, to_hu
 
 # The slowest decoder takes a few seconds over the largest slice.

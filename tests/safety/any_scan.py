@@ -10,9 +10,9 @@ from scipy import ndimage
 
 from quietct.dtypes import Doubles, Floats
 from quietct.quality.lesions import Lesion, blurred_disc, cut_squares
-from quietct.quality.safety.trial import Figure, Trial
 from quietct.quality.spectrum import noise_power_spectrum
 from quietct.quality.transfer import distances_mm, edge_transfer, task_transfer
+from tests.safety.trial import Figure, Trial
 
 REGION_MM = 20.0
 ROD_MM = 16.0

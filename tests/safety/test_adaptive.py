@@ -4,8 +4,8 @@ import pytest
 
 import quietct
 from quietct.phantom.simulation import simulate
-from quietct.quality.safety import any_scan, simulated
-from quietct.quality.safety.trial import Trial
+from tests.safety import any_scan, simulated
+from tests.safety.trial import Trial
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,8 @@ import pytest
 from scipy import ndimage
 
 from quietct.phantom.simulation import simulate
-from quietct.quality.safety import any_scan, simulated
-from quietct.quality.safety.trial import Trial
+from tests.safety import any_scan, simulated
+from tests.safety.trial import Trial
 
 
 def method(change):

@@ -11,10 +11,10 @@ from quietct.phantom.scanner import Protocol, projection_noise
 from quietct.phantom.simulation import simulate
 from quietct.quality.lesions import Lesion, Site, cut_squares, insert_lesions
 from quietct.quality.observers import hotelling_detectability
-from quietct.quality.safety.any_scan import soft_tissue_noise
-from quietct.quality.safety.trial import Denoiser, Figure, Trial
 from quietct.quality.thresholds import agatston_score, emphysema_index
 from quietct.quality.transfer import distances_mm
+from tests.safety.any_scan import soft_tissue_noise
+from tests.safety.trial import Denoiser, Figure, Trial
 
 # "No harm": an oddity may raise the error elsewhere in the scan by this many percent.
 HARM_LIMIT = 5.0
@@ -99,7 +99,7 @@ def oddities(denoise: Denoiser) -> Iterator[Figure]:
 
     inside_mm = 150 - distances_mm(noisy.shape, (127.5, 127.5), spacing_mm[1:])
     padded, rim = np.where(inside_mm < 0, -3024, noisy), (inside_mm >= 0) & (inside_mm < 4)
-    for name, mask in {"Padding": inside_mm < 0, "Padding with no mask": None}.items():
+    for name, mask in {"Padding": inside_mm < 0, "Unmarked padding": np.zeros_like(rim)}.items():
         result = denoise(padded, spacing_mm, padding=mask)
         seam = abs(float((result - padded)[:, rim].mean()))
         yield Figure(f"{name}: mean change along its edge", seam, "HU", at_most=3)
