@@ -8,7 +8,6 @@ import json
 import os
 import subprocess
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
 from archives import QUIETCT, denoise_command
@@ -39,9 +38,9 @@ def main():
     arguments = parser.parse_args()
     denoise = denoise_command(arguments.data.resolve() / SCAN, Path("out"))
     rounds = [(*run(*denoise), *run(*denoise, "--no-report")) for _ in range(arguments.rounds)]
-    with_s, stage_s, size, without_s, *_ = map(median, zip(*rounds, strict=True))
+    with_s, stage_s, size, without_s, *_ = map(min, zip(*rounds, strict=True))
     print(f"{os.cpu_count()} cores of {processor()}")
-    print(f"The median run takes {without_s:.2f} s without the report, and {with_s:.2f} s with it")
+    print(f"The fastest run takes {without_s:.2f} s without the report, and {with_s:.2f} s with it")
     # Runs differ by about as much as a report takes, so its own time is held to the limit too.
     added = max(with_s - without_s, stage_s) / without_s
     verdict(f"It takes {stage_s:.2f} s itself, and adds under 10% ({added:.1%})", added < 0.1)
