@@ -1,6 +1,6 @@
 """How fast the service receives and delivers, and what it costs when idle.
 
-python -m tests.namespace python scripts/bench_service.py DATA MEASURE... (Linux, with dcmtk)
+python -m tests.namespace python scripts/bench_service.py DATA [MEASURE...] (Linux, with dcmtk)
 """
 
 import argparse
@@ -126,9 +126,9 @@ MEASURES = {measure.__name__: measure for measure in (delivery, receiving, idle_
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("measures", nargs="+", choices=MEASURES)
+    parser.add_argument("measures", nargs="*", metavar="MEASURE", help=", ".join(MEASURES))
     arguments = parser.parse_args()
     print(processor())
-    for name in arguments.measures:
+    for name in arguments.measures or MEASURES:
         with tempfile.TemporaryDirectory() as scratch:
             MEASURES[name](arguments.data / SCAN, Path(scratch))

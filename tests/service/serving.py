@@ -1,11 +1,13 @@
 """The service under test, in a process of its own or in this one, and peers for it."""
 
 import json
+import os
 import socket
 import subprocess
 import threading
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
@@ -136,7 +138,11 @@ class _Served:
         return sorted(path.name.partition(".")[0] for path in self.out.glob("*.dicom"))
 
     def spooled(self):
-        return list(self.out.glob(".quietct/spool/**/*.dcm"))
+        # Unlike `glob`, this bears a folder that expires meanwhile.
+        folders = os.walk(self.out / ".quietct" / "spool")
+        return [
+            Path(at, name) for at, _, names in folders for name in names if name.endswith(".dcm")
+        ]
 
 
 class Service(_Served):

@@ -6,9 +6,13 @@ import time
 import numpy as np
 import pydicom
 import pytest
+from click.testing import CliRunner
 from pydicom.uid import RLELossless, generate_uid
 
 import quietct
+from quietct.sources.findings import Failed
+from quietct_actors.cli import main
+from quietct_actors.service.incoming import watcher
 from tests.archives import SPACING_MM, noisy_body
 from tests.in_process import InProcess
 from tests.service.serving import series
@@ -125,6 +129,56 @@ def test_a_corrected_patient_gets_a_new_result(served, pacs, tmp_path, first_was
     assert served.at_rest().alerts() == {("stale", stale)}
     patients = [images[0].PatientID for images in pacs.series().values()]
     assert patients == ["SIMULATED"] * first_was_sent + ["RIGHT"]
+
+
+def test_the_last_patient_sent_holds_even_with_more_slices(served, pacs, tmp_path):
+    files = series(tmp_path / "ct", slices=5)
+    pacs.stop()
+    served.start()
+    for patient, count in (("WRONG", 3), ("A", 5), ("B", 5), ("A", 5)):
+        served.send(edited(files[:count], PatientID=patient))
+        served.at_rest(deliveries=1)
+    pacs.start()
+    assert [image.PatientID for image in served.at_rest().pacs.images] == ["A"] * 5
+    (sent,) = (one["name"] for one in served.status()["deliveries"] if one["state"] == "delivered")
+    stale = set(served.results()) - {sent}
+    assert served.alerts() == {("stale", name) for name in stale}
+    assert CliRunner().invoke(main, ["resend", str(served.out), min(stale)]).exit_code == 2
+
+
+def test_an_image_sent_again_with_other_pixels_replaces_the_first(served, pacs, tmp_path):
+    files = series(tmp_path / "ct")
+    served.start().send(files)
+    (stale,) = served.at_rest().results()
+    (image,) = edited(files[:1])
+    image.PixelData = image.pixel_array[::-1].tobytes()
+    served.send([image])
+    assert (served.at_rest().alerts(), sizes(pacs)) == ({("stale", stale)}, [4, 4])
+
+
+def test_a_scan_that_dicom_cannot_carry_raises_an_alert(served, pacs, tmp_path):
+    (image,) = edited(
+        series(tmp_path / "ct", slices=1), BitsAllocated=32, BitsStored=32, HighBit=31
+    )
+    image.PixelData = np.frombuffer(image.PixelData, "<u2").astype("<u4").tobytes()
+    served.start().send([image])
+    (alert,) = served.at_rest().status()["alerts"]
+    assert ("16 bits" in alert["message"], pacs.images) == (True, [])
+
+
+def test_an_old_folder_that_becomes_readable_is_still_old(served, pacs, monkeypatch):
+    def list_folder(folder, real=watcher.list_folder):
+        return ([Failed(folder, "no")], []) if folder.endswith("locked") else real(folder)
+
+    files = series(served.inbox / "locked" / "deep")
+    with monkeypatch.context() as patch:
+        patch.setattr(watcher, "list_folder", list_folder)
+        served.start().at_rest().stop()
+    for file in files:
+        file.chmod(0o644)
+    served.start().at_rest()
+    series(served.inbox / "locked" / "new", 2)
+    assert (served.at_rest().denoised(), sizes(pacs)) == ([1, 2], [4])
 
 
 def test_two_patients_with_the_same_uids_are_no_correction(served, pacs, tmp_path):

@@ -119,6 +119,30 @@ def test_a_failed_scan_is_tried_again_only_when_asked(served, pacs, tmp_path):
     assert (served.at_rest().alerts(), served.status()["counts"]["failed"]) == (set(), 0)
 
 
+def test_what_is_parked_goes_only_where_it_is_missing(served, pacs, tmp_path):
+    (other := Pacs().start()).answer = lambda _: 0xC000
+    served.start(f"[[rules]]\nforward = ['{pacs.address}', '{other.address}']").send(
+        series(tmp_path / "ct")
+    )
+    (name,) = served.at_rest().results()
+    other.answer = lambda _: 0
+    assert command(served, "resend", name, "--to", "typo").exit_code == 2
+    command(served, "resend", "--parked")
+    served.until(lambda: len(other.images) == 4)
+    assert (served.at_rest().alerts(), len(pacs.images)) == (set(), 4)
+    other.stop()
+
+
+def test_what_verify_finds_is_repaired_and_not_sent_again(served, pacs, tmp_path):
+    served.start().send(series(tmp_path / "ct"))
+    served.at_rest()
+    whole = (shard := min(served.out.glob("*.ome.zarr/0/c.*"))).read_bytes()
+    shard.write_bytes(whole[:-9])
+    assert command(served, "status", "--verify").exit_code == 1
+    served.until(lambda: served.denoised() == [1, 1])
+    assert (served.at_rest().alerts(), shard.read_bytes(), len(pacs.images)) == (set(), whole, 4)
+
+
 def test_a_result_damaged_in_out_is_not_sent(served, pacs, tmp_path):
     pacs.stop()
     served.start().send(series(tmp_path / "ct"))
@@ -161,4 +185,5 @@ def test_each_kind_of_file_has_its_retention_and_watched_files_stay(served, pacs
     assert not list(served.out.glob("**/series[12]*"))
     served.send(series(tmp_path / "2", 2))
     assert (served.at_rest().denoised(), len(pacs.images)) == ([], 8)
+    assert served.restart(backfill=True).at_rest().results() == []
     assert write_times(served.inbox) == untouched

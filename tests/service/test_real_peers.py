@@ -159,6 +159,12 @@ def test_shares_that_come_and_go_and_a_disk_that_fills(tmp_path, served, pacs):
     mount("--bind", tmp_path / "share", served.inbox)
     assert [image.SeriesNumber % 1000 for image in served.at_rest().pacs.images] == [2] * 4
 
+    series(tmp_path / "second share", 4)
+    (served.inbox / "below").mkdir()
+    served.at_rest()
+    mount("--bind", tmp_path / "second share", served.inbox / "below")
+    assert (served.at_rest().denoised(), len(pacs.images)) == ([1, 2, 4], 4)
+
     files = series(tmp_path / "ct", 3)
     (served.out / "ballast").write_bytes(bytes(5 * 10**6))
     assert served.send(files) == [0xA700] * 4

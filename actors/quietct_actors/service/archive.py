@@ -26,6 +26,7 @@ from quietct_actors.cluster.recipe import Recipe
 from quietct_actors.service.journal import FORMAT, check_format
 from quietct_actors.service.lease import Lease, LeaseError, Progress
 from quietct_actors.service.ledger import Ledger
+from quietct_actors.service.loop import is_of_storage
 from quietct_actors.service.record import Record
 
 log = logging.getLogger(__name__)
@@ -52,7 +53,6 @@ class Archive:
 
     def record(self, ended: bool = False) -> bool:
         """Put the ledger's changes and the run's progress in OUT. False if storage is out."""
-        faults: tuple[type[Exception], ...] = (*storage_faults(), sqlite3.OperationalError)
         try:
             self._lease.renew(self.progress())
             self.flush()
@@ -60,7 +60,9 @@ class Archive:
                 self._lease.renew(self.progress(), ended=True)
         except LeaseError as error:
             self.lost = error
-        except faults as error:
+        except Exception as error:
+            if not is_of_storage(error):
+                raise
             log.debug("The records cannot be written yet: %s", error)
             return False
         return True

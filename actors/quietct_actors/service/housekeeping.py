@@ -5,12 +5,14 @@ import time
 from dataclasses import replace
 
 from quietct.outputs.companions import Companions
+from quietct.storage import list_names
+from quietct_actors.cluster.places import Places
 from quietct_actors.service.admission import find_record
 from quietct_actors.service.alerts import KINDS, Alerts
 from quietct_actors.service.disks import Disks
 from quietct_actors.service.index_page import write_index
 from quietct_actors.service.loop import Loop
-from quietct_actors.service.outgoing.requests import Request, take_requests
+from quietct_actors.service.outgoing.requests import Request, publish_destinations, take_requests
 from quietct_actors.service.record import Record
 from quietct_actors.service.retention import Expiry
 from quietct_actors.service.settings import ServiceSettings
@@ -29,6 +31,8 @@ class Housekeeping(Loop):
         self._settings, self._expiry, self._alerts, self._disks = settings, expiry, alerts, disks
         self._archive, self._outbox = expiry.archive, expiry.outbox
         self._expire_at, self._index_at, self._indexed, self._was_low = 0.0, 0.0, -1, False
+        self._damaged: set[str] = set()
+        publish_destinations(self._archive.out, settings.all_destinations)
 
     def step(self) -> float:
         self._tell_of_low_disk()
@@ -42,6 +46,7 @@ class Housekeeping(Loop):
         for delivery in self._outbox.waiting():
             if delivery.destination not in self._settings.all_destinations:
                 self._outbox.park(delivery, "it is no longer a destination in the settings")
+        self._repair()
         self._renew_index()
         return STEP_S
 
@@ -52,6 +57,17 @@ class Housekeeping(Loop):
                 "Less than min_free_gb = %g is free: senders are refused, and old scans wait", floor
             )
         self._was_low = is_low
+
+    def _repair(self) -> None:
+        """The engine repairs what `status --verify` has marked, once it is given the scan."""
+        out, inbox = self._archive.out, self._expiry.inbox
+        marked = set(list_names(Places(out).damaged))
+        for name in marked - self._damaged:
+            record = find_record(self._archive.ledger, name)
+            found = record and inbox.reopen_at(record.source, "done", received=False)
+            outcome = "looking at its scan again" if found else "its scan is not at hand"
+            log.warning("%s: is damaged; %s", name, outcome, extra={"scan": name})
+        self._damaged = marked
 
     def _renew_index(self) -> None:
         ledger, start = self._archive.ledger, time.thread_time()
@@ -69,7 +85,7 @@ class Housekeeping(Loop):
         elif record and record.state == "failed":
             # With no stamp, the failure no longer stands.
             self._archive.ledger.put(replace(record, stamp=""))
-            found = self._expiry.inbox.retry(record.source)
+            found = self._expiry.inbox.reopen_at(record.source, "failed", received=True)
             outcome = "trying it again" if found else "cannot be tried again: its files are gone"
         elif record and Companions(self._archive.out, name).has_dicom(record.slices):
             outcome = self._resend(record, request.destination)
@@ -78,14 +94,15 @@ class Housekeeping(Loop):
         log.info("%s: %s", name, outcome, extra={"scan": name})
 
     def _resend(self, result: Record, destination: str | None) -> str:
-        known = self._settings.all_destinations
-        earlier = [
-            one.destination for one in self._outbox.of(result.name) if one.destination in known
+        """Where it is stuck, if it is. Else where it went before, or where results go."""
+        known, earlier = self._settings.all_destinations, self._outbox.of(result.name)
+        stuck = [one.destination for one in earlier if one.state in ("held", "parked")]
+        went = [one.destination for one in earlier if one.state != "withdrawn"]
+        usual = [name for name in self._settings.forward if name not in went]
+        wanted = [
+            name for name in ([destination] if destination else stuck or went) if name in known
         ]
-        wanted = [destination] if destination else earlier or self._settings.forward
-        if wanted and set(wanted) <= known.keys():
-            self._outbox.resend(result, wanted)
-            return f"sending it to {', '.join(wanted)}"
-        choices = ", ".join(known) or "the settings have none"
-        self._alerts.add("parked", result.name, f"not sent: give --to a destination ({choices})")
-        return "cannot be sent there"
+        if not (wanted := wanted or ([] if destination else usual)):
+            return "cannot be sent: give --to one of the destinations in the settings"
+        self._outbox.resend(result, wanted)
+        return f"sending it to {', '.join(wanted)}"

@@ -1,7 +1,6 @@
 """The service: the archive run's engine and ledger, with what brings scans and takes results."""
 
 import logging
-import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING
 from upath import UPath
 
 from quietct.errors import InputError
-from quietct.storage import is_local, locate, make_folder, remove_partial_files, storage_faults
+from quietct.storage import is_local, locate, make_folder, remove_partial_files
 from quietct_actors.cluster.connection import Cluster, connect
 from quietct_actors.cluster.places import Places
 from quietct_actors.service.alerts import KINDS, Alert, Alerts
@@ -30,7 +29,7 @@ from quietct_actors.service.incoming.revisions import Revisions
 from quietct_actors.service.incoming.spool import Spool
 from quietct_actors.service.incoming.watcher import Watcher
 from quietct_actors.service.ledger import Ledger
-from quietct_actors.service.loop import Loop
+from quietct_actors.service.loop import Loop, is_of_storage
 from quietct_actors.service.metrics import ServiceMetrics
 from quietct_actors.service.outgoing.courier import Courier
 from quietct_actors.service.outgoing.delivery import Delivery
@@ -61,11 +60,12 @@ def open_service(
     settings: ServiceSettings, backfill: bool, started_at: float
 ) -> Iterator["Service"]:
     """Scans come in and results go out from here on, so a sender never waits for Ray to start."""
-    faults: tuple[type[Exception], ...] = (*storage_faults(), sqlite3.Error)
     with open_archive(locate(settings.out), settings.state) as archive, ExitStack() as stack:
         try:
             service = Service(settings, archive, backfill, started_at)
-        except faults as error:
+        except Exception as error:
+            if not is_of_storage(error):
+                raise
             raise InputError(f"cannot use out, spool or state: {error}") from error
         if settings.metrics_port:
             probes = {"/healthz": service.why_unhealthy, "/readyz": service.why_not_ready}

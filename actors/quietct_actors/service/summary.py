@@ -109,6 +109,8 @@ class Summary:
             yield f"Running on {self.holder.host}: {describe_progress(progress)}"
         elif progress.slices_done:
             yield f"Last run: {describe_progress(replace(progress, paused=None))}"
+        if self.is_served and counts["damaged"]:
+            yield "The service repairs a damaged result if its scan and settings are as they were."
         if not self.running and (counts["waiting"] or counts["damaged"]):
             command = "serve" if self.is_served else "denoise"
             yield f"Not finished: run the same `quietct {command}` command again."

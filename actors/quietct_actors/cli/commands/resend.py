@@ -1,6 +1,11 @@
 """`quietct resend`."""
 
+from typing import TYPE_CHECKING
+
 import click
+
+if TYPE_CHECKING:
+    from quietct_actors.service.summary import Summary
 
 
 @click.command()
@@ -20,7 +25,7 @@ def resend(
     """
     from quietct.errors import InputError
     from quietct.storage import locate, storage_faults
-    from quietct_actors.service.outgoing.requests import Request
+    from quietct_actors.service.outgoing.requests import Request, known_destinations
     from quietct_actors.service.summary import Summary
 
     if not (names or parked or failed):
@@ -35,6 +40,8 @@ def resend(
             raise InputError(f"{out} has no {unknown[0]}: `quietct status --csv` lists the names")
         if not summary.is_served:
             raise InputError(f"{out} has never had a service: start `quietct serve` on it first")
+        if not dismiss:
+            _check_sendable(summary, chosen, to, known_destinations(place))
         chosen += [one.name for one in summary.deliveries if parked and one.state == "parked"]
         chosen += [one.name for one in summary.alerts if failed and one.kind == "failed"]
         for name in dict.fromkeys(chosen):
@@ -46,6 +53,21 @@ def resend(
         ) from error
     if not summary.running:
         click.echo("The service is not running. It will do this when it starts.", err=True)
+
+
+def _check_sendable(summary: "Summary", names: list[str], to: str | None, known: list[str]) -> None:
+    from quietct.errors import InputError
+    from quietct_actors.service.outgoing.delivery import CORRECTED
+
+    if to and to not in known:
+        raise InputError(f"--to is {to}: the service has {', '.join(known) or 'no destination'}")
+    stale = {one.name for one in summary.deliveries if one.reason == CORRECTED}
+    stale |= {alert.name for alert in summary.alerts if alert.kind == "stale"}
+    if not to and (refused := stale.intersection(names)):
+        raise InputError(
+            f"{min(refused)} is stale, and may be under the wrong patient: "
+            "to send it all the same, give --to"
+        )
 
 
 def _name_in(text: str) -> str:

@@ -18,6 +18,7 @@ class Version(pydantic.BaseModel):
 
     `images` are short hashes of its images' UIDs, and `likeness` is a hash of its positions and
     one slice's pixels. `key` is its job's, and is empty if a rule left it. `name` is its result's.
+    It is `stale` if what replaced it is the same scan under a corrected patient or study.
     """
 
     identity: str
@@ -30,6 +31,7 @@ class Version(pydantic.BaseModel):
     name: str = ""
     failed: bool = False
     replaced_by: str = ""
+    stale: bool = False
 
     @property
     def stands(self) -> bool:
@@ -67,13 +69,18 @@ class History(pydantic.BaseModel):
 
 
 class Sighting(pydantic.BaseModel):
-    """Where a likeness was last seen. `patient` is a hash."""
+    """Where a likeness, or a series UID, was last seen.
+
+    `patient` is a hash, and `pixels` is that of the slice at `origin_mm`.
+    """
 
     format_version: Literal[1] = 1
     series_key: str
     identity: str
     series_uid: str
     patient: str
+    origin_mm: tuple[float, float, float]
+    pixels: str
 
 
 @dataclass(frozen=True)

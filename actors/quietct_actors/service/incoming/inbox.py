@@ -31,7 +31,9 @@ _SCHEMA = """
         touched REAL, wait_s REAL, landed_at REAL, ended_at REAL
     );
     CREATE INDEX IF NOT EXISTS series_by_state ON series (state, root, old, touched);
-    CREATE TABLE IF NOT EXISTS roots (root BLOB PRIMARY KEY, since REAL);
+    CREATE TABLE IF NOT EXISTS roots (
+        root BLOB, folder BLOB, since REAL, PRIMARY KEY (root, folder)
+    );
 """
 _TOUCH = """
     INSERT INTO series VALUES (:key, 'settling', :root, :old, :received, 0, :now, :wait, :at, NULL)
@@ -63,9 +65,9 @@ class Inbox:
 
     def __init__(self, file: Path, epoch: float, settle_s: float) -> None:
         self._settle_s, self._lock = settle_s, threading.RLock()
-        self._db = open_index(file, _SCHEMA, "SELECT since FROM roots WHERE root = x''", epoch)
+        self._db = open_index(file, _SCHEMA, "SELECT since FROM roots WHERE folder = x''", epoch)
         self._db.isolation_level = None
-        self.set_listed("", epoch)
+        self.set_listed("", "", epoch)
         # What was cut off by a restart may go on arriving, so its wait starts again.
         self._run(
             "UPDATE series SET touched = ?, wait_s = ? WHERE state = 'settling'",
@@ -137,12 +139,14 @@ class Inbox:
             )
         )
 
-    def is_listed(self, root: str, since: float) -> bool:
-        """Whether every file that was in a watched folder at the time `since` has been noted."""
-        return (since,) in self._run("SELECT since FROM roots WHERE root = ?", os.fsencode(root))
+    def is_listed(self, root: str, folder: str, since: float) -> bool:
+        """Whether every file that was in a folder at the time `since` has been noted."""
+        query = "SELECT 1 FROM roots WHERE root = ? AND folder = ? AND since = ?"
+        return bool(self._run(query, os.fsencode(root), os.fsencode(folder), since))
 
-    def set_listed(self, root: str, since: float) -> None:
-        self._run("REPLACE INTO roots VALUES (?, ?)", os.fsencode(root), since)
+    def set_listed(self, root: str, folder: str, since: float) -> None:
+        query = "REPLACE INTO roots VALUES (?, ?, ?)"
+        self._run(query, os.fsencode(root), os.fsencode(folder), since)
 
     def keep_only(self, roots: Collection[str]) -> None:
         """Drop what came from folders that are no longer watched."""
@@ -200,22 +204,21 @@ class Inbox:
         self._run("UPDATE series SET old = 1 WHERE state NOT IN ('settling', 'taken')")
         self.reopen(*get_args(Ending))
 
-    def retry(self, source: str) -> bool:
-        """Take the failed series at a path as if it had just been sent. False if there is none."""
-        keys = [
-            key
-            for (key,) in self._run("SELECT key FROM series WHERE state = 'failed'")
-            if any(
-                Path(file.url).is_relative_to(source) or Path(source).is_relative_to(file.url)
-                for file in self.files(key)
-            )
-        ]
-        query = (
-            "UPDATE series SET state = 'settling', received = 1, touched = ? - wait_s WHERE key = ?"
-        )
-        for key in keys:
-            self._run(query, time.monotonic(), key)
-        return bool(keys)
+    def reopen_at(self, source: str, ending: Ending, received: bool) -> bool:
+        """Reopen the series with files at or under a path that ended so. False if there is none."""
+        query = """
+            UPDATE series SET state = 'settling', received = ?1, touched = ?2 - wait_s
+            WHERE state = ?3 AND key IN (
+                SELECT key FROM files WHERE (folder = ?4 AND name = ?5) OR folder = ?6
+                OR (folder >= ?7 AND folder < ?8)
+            ) RETURNING 1
+        """
+        # A zip's members are known by paths that go on below its own.
+        path = str(next((one for one in Path(source).parents if one.is_file()), source))
+        folder = os.fsencode(path)
+        # "0" is the byte after "/".
+        places = *_place(path), folder, folder + b"/", folder + b"0"
+        return bool(self._run(query, received, time.monotonic(), ending, *places))
 
     def count(self, *states: str) -> int:
         query = "SELECT count(*) FROM series WHERE state = ?"

@@ -161,19 +161,24 @@ class Intake(Loop):
             self._alerts.add("failed", record.key, message)
 
     def _hand_on(self, record: Record, order: Order, version: Version) -> None:
-        self._alerts.clear(record.key, "failed")
+        if not version.name:
+            self._alerts.clear(record.key, "failed")
         if redone := version.name not in ("", record.name):
             message = f"its files were replaced by others, which gave {record.name}"
             self._alerts.add("stale", version.name, message)
             self._outbox.withdraw(version.name, message, lambda one: not one.begun)
             version.revision = order.revision
-        if version.name != record.name:
+        if is_new := version.name != record.name:
             flags = f", flagged: {' '.join(record.flags)}" if record.flags else ""
             log.info("%s: denoised%s", record.name, flags, extra={"scan": record.name})
         version.name, version.failed = record.name, False
-        if not version.replaced_by and (order.wanted or (redone and not order.arrival.old)):
+        if version.replaced_by or not (order.wanted or (redone and not order.arrival.old)):
+            return
+        if not order.why_no_dicom:
             landed_at = None if order.arrival.old else order.arrival.landed_at
             self._outbox.add(record, order.forward, landed_at)
+        elif order.forward and is_new:
+            self._alerts.add("failed", record.name, f"cannot be sent: {order.why_no_dicom}")
 
     def _end_if_idle(self, history: History) -> None:
         if not self._open_jobs[history.key]:

@@ -28,6 +28,7 @@ class Order:
     forward: tuple[str, ...]
     wanted: bool
     fresh: bool
+    why_no_dicom: str | None
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Planner:
         self, series: Stacked, history: History, arrival: Arrival
     ) -> Iterator[tuple[Job, Order]]:
         """`history` is brought up to date on the way."""
-        for scan, version in self.revisions.versions_of(series, history, arrival.old):
+        for scan, version in self.revisions.versions_of(series, history, arrival):
             sender = self.spool.sender_of(scan.planes[0].file.url) if self.spool else ""
             route = self.settings.route(scan, sender)
             job = route and Job(scan, route.recipe, self.archive.out, revision=version.revision)
@@ -66,13 +67,21 @@ class Planner:
             if record.stamp != job.scan.stamp:
                 # Only if the engine finds other pixels in these files does it export them.
                 job = replace(job, revision=version.revision + 1)
-        elif not wanted:
+        elif not wanted or self.outbox.has_expired(job.key, forward):
             return None
         if job.key != version.key:
             version.key, version.name = job.key, ""
-        forward = () if "dicom" in job.refusals else forward
+        forward = forward if job.scan.format == "dicom" else ()
         fresh = wanted and not arrival.old
-        return job, Order(arrival, version.identity, job.revision, forward, wanted, fresh)
+        return job, Order(
+            arrival,
+            version.identity,
+            job.revision,
+            forward,
+            wanted,
+            fresh,
+            job.refusals.get("dicom"),
+        )
 
 
 def _announce(scan: Scan, version: Version) -> None:

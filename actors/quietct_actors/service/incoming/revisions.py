@@ -3,10 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from quietct.sources.findings import digest
 from quietct.sources.scan import Scan
 from quietct_actors.service.alerts import Alerts
 from quietct_actors.service.incoming.history import Histories, History, Sighting, Version
-from quietct_actors.service.incoming.series import Stacked, likeness_of, patient_of
+from quietct_actors.service.incoming.inbox import Arrival
+from quietct_actors.service.incoming.series import (
+    Stacked,
+    likeness_of,
+    middle_of,
+    patient_of,
+    pixels_at,
+)
+from quietct_actors.service.outgoing.delivery import CORRECTED
 from quietct_actors.service.outgoing.outbox import Outbox
 
 _LATE = "a slice came after its siblings were gone. Send the whole series again"
@@ -19,15 +28,17 @@ class Revisions:
     alerts: Alerts
 
     def versions_of(
-        self, series: Stacked, history: History, old: bool
+        self, series: Stacked, history: History, arrival: Arrival
     ) -> Iterator[tuple[Scan, Version]]:
         """Each scan that is neither a repeat nor held, with its version. A new one needs `add`."""
         held_before, history.held = history.held, []
         for scan in series.scans:
             if known := history.version(scan.identity):
+                if known.stale and arrival.received:
+                    self._reinstate(scan, known, history)
                 if not known.replaced_by:
                     yield scan, known
-            elif version := _new_version(scan, series.images_of(scan), history, old):
+            elif version := _new_version(scan, series.images_of(scan), history, arrival.old):
                 if not (earlier := _lacking(version, series, history)):
                     yield scan, version
                     continue
@@ -46,6 +57,15 @@ class Revisions:
             self.outbox.withdraw(name, "a revision replaces it", lambda one: not one.begun)
         history.versions.append(version)
 
+    def _reinstate(self, scan: Scan, version: Version, history: History) -> None:
+        """The correction has been taken back: the last patient that was sent holds."""
+        name = version.name or version.key
+        version.stale, version.replaced_by = False, ""
+        self.alerts.clear(name, "stale")
+        if self.outbox.forget_withdrawn(name, CORRECTED):
+            version.name = ""
+        self._check_for_correction(scan, version, history)
+
     def _check_for_correction(self, scan: Scan, version: Version, history: History) -> None:
         """Raise an alert if these pixels have come before under another patient or study."""
         if scan.format != "dicom":
@@ -55,14 +75,24 @@ class Revisions:
             identity=scan.identity,
             series_uid=scan.series.series_uid,
             patient=patient_of(scan),
+            origin_mm=middle_of(scan),
+            pixels=pixels_at(scan, middle_of(scan)),
         )
-        before = self.histories.last_seen(version.likeness)
-        if before and before.series_key != now.series_key:
-            # Of two copies in an archive, there is no telling which is the corrected one.
+        # A correction may bring new UIDs, or more slices.
+        marks = version.likeness, digest(now.series_uid, scan.part)
+        seen = {one.identity: one for one in map(self.histories.last_seen, marks) if one}
+        # Of two copies in an archive, there is no telling which is the corrected one.
+        for before in () if version.old else seen.values():
             same_series = before.series_uid == now.series_uid
-            if not version.old and (same_series or before.patient != now.patient):
+            if (
+                before.series_key != now.series_key
+                and (same_series or before.patient != now.patient)
+                # Anonymisers give different patients the same UIDs.
+                and pixels_at(scan, before.origin_mm) == before.pixels
+            ):
                 self._call_stale(before, version, withdraw=same_series)
-        self.histories.saw(version.likeness, now)
+        for mark in marks:
+            self.histories.saw(mark, now)
 
     def _call_stale(self, before: Sighting, corrected: Version, withdraw: bool) -> None:
         history = self.histories.read(before.series_key)
@@ -78,7 +108,8 @@ class Revisions:
             + ". Remove the wrong one from the PACS",
         )
         if withdraw:
-            self.outbox.withdraw(name, "its patient or study was corrected", lambda _: True)
+            self.outbox.withdraw(name, CORRECTED, lambda _: True)
+            stale.stale = stale.stale or not stale.replaced_by
             stale.replaced_by = corrected.identity
             self.histories.write(history)
 

@@ -1,5 +1,6 @@
 """A series as its files now have it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,6 +12,7 @@ from quietct.sources.dicom.pixels import pixel_digest
 from quietct.sources.dicom.stacking import stack_series
 from quietct.sources.files import SourceChanged, SourceFile, stamp_now
 from quietct.sources.findings import Failed, digest
+from quietct.sources.geometry import Vector
 from quietct.sources.scan import Scan
 from quietct_actors.service.incoming.reading import read_contents
 
@@ -57,13 +59,20 @@ class Stacked:
 
 def likeness_of(scan: Scan) -> str:
     """A hash that a scan keeps when its patient, its UIDs or its lossless encoding change."""
-    middle = scan.layout.shape[0] // 2
-    try:
-        pixels = scan.read(range(middle, middle + 1))[0].tobytes()
-    except InputError:
-        # The engine will meet the same fault, and report it.
-        return scan.identity
-    return digest(scan.geometry.origins_mm, checksum(pixels))
+    return digest(scan.geometry.origins_mm, pixels_at(scan, middle_of(scan)))
+
+
+def middle_of(scan: Scan) -> Vector:
+    return scan.geometry.origins_mm[len(scan.planes) // 2]
+
+
+def pixels_at(scan: Scan, origin_mm: Vector) -> str:
+    """A hash of one slice's HU. With no such slice to read, it is like no other scan's."""
+    with suppress(InputError):
+        if origin_mm in scan.geometry.origins_mm:
+            z = scan.geometry.origins_mm.index(origin_mm)
+            return checksum(scan.read(range(z, z + 1))[0].tobytes())
+    return scan.identity
 
 
 def patient_of(scan: Scan) -> str:

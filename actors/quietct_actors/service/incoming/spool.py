@@ -20,9 +20,9 @@ from quietct.sources.files import (
     local_stamp,
     read_exactly,
 )
-from quietct.sources.findings import OWN_OUTPUT, SetAside
+from quietct.sources.findings import OWN_OUTPUT, SetAside, digest
 from quietct.sources.inflating import DEFLATE
-from quietct.storage import make_folder, remove_partial_files, write_file
+from quietct.storage import make_folder, read_file, remove_partial_files, write_file
 from quietct_actors.service.incoming.inbox import Inbox
 
 _LOCKS = 64
@@ -43,18 +43,20 @@ class Spool:
             remove_partial_files(UPath(place))
 
     def store(self, meta: bytes, dataset: bytes) -> None:
-        """Put an object on disk, or raise Damaged."""
-        name, content = f"{hashlib.sha256(dataset).hexdigest()[:32]}.dcm", meta + dataset
+        """Put an object on disk, in the place of any earlier one of it, or raise Damaged."""
+        checksum, content = hashlib.sha256(dataset).hexdigest()[:32], meta + dataset
         try:
-            key = _check(name, content).key
+            header = _check(checksum, content)
         except SetAside:
-            write_file(UPath(self._aside / name), content, private=True)
+            write_file(UPath(self._aside / f"{checksum}.dcm"), content, private=True)
             return
-        path = self.series / key / name
+        key = header.key
+        path = self.series / key / f"{_image_name(header) or checksum}.dcm"
         with self._lock_of(key):
             make_folder(UPath(path.parent), private=True)
             # A scan in flight would take a file that is written again for a changed one.
-            write_file(UPath(path), content, private=True, replace=False)
+            if not (read_file(UPath(path)) or b"").endswith(dataset):
+                write_file(UPath(path), content, private=True)
             status = path.stat()
             file = SourceFile(str(path), None, status.st_size, local_stamp(status))
             self._inbox.add(str(self.series), file, [key], old=False, received=True)
@@ -88,6 +90,13 @@ class Spool:
 
     def _lock_of(self, key: str) -> threading.Lock:
         return self._locks[hash(key) % _LOCKS]
+
+
+def _image_name(header: Header) -> str | None:
+    """An image that is sent again takes its own place. Anonymisers give many one UID, or none."""
+    one = header.slices[0]
+    labels = one.acquisition, one.temporal, one.time, one.series.kernel, one.orientation
+    return digest(one.instance_uid, one.origin_mm, labels) if one.instance_uid else None
 
 
 def _check(name: str, content: bytes) -> Header:

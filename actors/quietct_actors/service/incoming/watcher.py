@@ -33,6 +33,8 @@ _LONGEST_REST_S = 10.0
 _BACKLOG_TURN_S = 0.5
 # FAT keeps times to 2 s, so a second change in that time leaves a folder's stamp as it was.
 COARSEST_CLOCK_S = 2.5
+# Stands for the beginning of an old folder that could not be read yet.
+_BARRED = -1.0
 
 
 @dataclass
@@ -66,7 +68,9 @@ class Watcher(Loop):
         self._inbox, self._beginnings, self._started_at = inbox, beginnings, started_at
         self._exclude = {str(folder.resolve()) for folder in exclude}
         self._follow_s, self._on_file = follow_s, on_file
-        self._mount, self._since, self._listed = "", 0.0, False
+        self._mount, self._mounts = "", set[str]()
+        # The folders that are seen for the first time, and the time before which a file is old.
+        self._beginning: dict[str, float] = {}
         self._folders = {folder: _Folder() for folder in (self.root, *inbox.folders(self.root))}
         self._followed: dict[str, tuple[str, float]] = {}
         self._old: dict[str, SourceFile] = {}
@@ -78,7 +82,7 @@ class Watcher(Loop):
 
     @property
     def has_read_backlog(self) -> bool:
-        return self._listed
+        return bool(self._mount) and not self._beginning
 
     def step(self) -> float:
         start = time.monotonic()
@@ -88,9 +92,10 @@ class Watcher(Loop):
         rest_s = _REST_RATIO * (time.monotonic() - start)
         self._follow()
         self._retry_broken()
+        self._mounts = _mount_points()
         self._visit(changed)
         self.seen_until = start
-        if not self._listed:
+        if self._beginning:
             self._read_backlog()
             return 0
         self._sweep()
@@ -109,9 +114,8 @@ class Watcher(Loop):
             if bare and any(len(known) > len(mount) for known in self._beginnings.of(self.root)):
                 cause = "its share is not mounted"
             elif mount != self._mount:
-                now = time.time() if self._mount or self.missing else self._started_at
-                self._since = self._beginnings.begin(self.root, mount, now)
-                self._mount, self._listed = mount, self._inbox.is_listed(self.root, self._since)
+                self._begin(self.root, mount)
+                self._mount = mount
         if cause and not self.missing:
             log.warning("Cannot watch %s for now (%s)", self.root, cause)
         elif self.missing and not cause:
@@ -119,6 +123,18 @@ class Watcher(Loop):
             self._inbox.reopen("failed")
         self.missing = bool(cause)
         return not cause
+
+    def _begin(self, folder: str, mount: str) -> None:
+        is_start = self.seen_until == -inf and not self.missing
+        since = self._beginnings.begin(folder, mount, self._started_at if is_start else time.time())
+        if not self._inbox.is_listed(self.root, folder, since):
+            self._beginning[folder] = since
+
+    def _old_before(self, folder: str) -> float:
+        above = (
+            since for top, since in self._beginning.items() if Path(folder).is_relative_to(top)
+        )
+        return max(above, default=0.0)
 
     def _has_changed(self, folder: str) -> bool:
         self.beat()
@@ -148,14 +164,18 @@ class Watcher(Loop):
             return []
         if known.stamp is None and folder != self.root:
             del self._folders[folder]
-        elif any(isinstance(one, Failed) and one.source == folder for one in entries):
+        elif entries and not inside and all(isinstance(one, Failed) for one in entries):
             raise PermissionError
+        elif folder != self.root and (
+            folder in self._mounts or self._inbox.is_listed(self.root, folder, _BARRED)
+        ):
+            self._begin(folder, folder)
         self._unlisted.discard(folder)
-        stamps = self._inbox.stamps(folder)
+        stamps, old_before = self._inbox.stamps(folder), self._old_before(folder)
         for file in (one for one in entries if isinstance(one, SourceFile)):
             if stamps.pop(file.url, None) == file.stamp or self._old.get(file.url) == file:
                 continue
-            if not self._listed and (changed_at := _changed_at(file)) < self._since:
+            if old_before and (changed_at := _changed_at(file)) < old_before:
                 self._old[file.url] = file
                 heappush(self._old_by_age, (-changed_at, file.url))
             else:
@@ -173,6 +193,8 @@ class Watcher(Loop):
         if not self._unlisted:
             log.warning("A folder under %s cannot be read (%s)", self.root, cause)
         self._unlisted.add(folder)
+        if self._old_before(folder) and folder != self.root:
+            self._inbox.set_listed(self.root, folder, _BARRED)
 
     def _note(self, file: SourceFile, old: bool) -> None:
         self.beat()
@@ -214,8 +236,9 @@ class Watcher(Loop):
                 self._note(file, old=True)
             heappop(self._old_by_age)
         if not self._old:
-            self._inbox.set_listed(self.root, self._since)
-            self._listed, self._old, self._old_by_age = True, {}, []
+            for folder, since in self._beginning.items():
+                self._inbox.set_listed(self.root, folder, since)
+            self._beginning, self._old, self._old_by_age = {}, {}, []
 
     def _sweep(self) -> None:
         while (start := time.monotonic()) >= self._sweep_at:
@@ -228,9 +251,13 @@ class Watcher(Loop):
                 self._sweep_at = max(self._sweep_at, start + SWEEP_EVERY_S)
 
 
-def _mount_of(folder: str) -> str:
+def _mount_points() -> set[str]:
     """`Path.is_mount` would miss a bind mount."""
-    mounts = {one.mountpoint for one in psutil.disk_partitions(all=True)}
+    return {one.mountpoint for one in psutil.disk_partitions(all=True)}
+
+
+def _mount_of(folder: str) -> str:
+    mounts = _mount_points()
     return next((path for path in map(str, Path(folder, "_").parents) if path in mounts), "/")
 
 

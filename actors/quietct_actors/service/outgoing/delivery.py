@@ -5,7 +5,8 @@ from typing import Literal
 
 from quietct_actors.service.record import Line
 
-State = Literal["waiting", "held", "parked", "delivered", "withdrawn", "expired"]
+State = Literal["waiting", "held", "parked", "delivered", "withdrawn", "expired", "forgotten"]
+CORRECTED = "its patient or study was corrected"
 UNDELIVERED: tuple[State, ...] = ("waiting", "held", "parked")
 
 

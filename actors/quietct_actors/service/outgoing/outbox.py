@@ -85,6 +85,21 @@ class Outbox:
                     log.info(message, extra={"scan": name})
             self._clear_alerts(name)
 
+    def forget_withdrawn(self, name: str, reason: str) -> bool:
+        """Let a result be queued again wherever it was withdrawn for `reason`, if anywhere."""
+        with self._lock:
+            found = [
+                one for one in self.of(name) if (one.state, one.reason) == ("withdrawn", reason)
+            ]
+            for delivery in found:
+                self._put(replace(delivery, state="forgotten"))
+            return bool(found)
+
+    def has_expired(self, name: str, destinations: Iterable[str]) -> bool:
+        """Whether a result has been removed, and none of `destinations` still lacks it."""
+        states = {one.destination: one.state for one in self.of(name)}
+        return "expired" in states.values() and states.keys() >= set(destinations)
+
     def expire(self, name: str, delivered_before: float, remove: Callable[[str], None]) -> bool:
         """Have a result removed if every delivery of it is long done. The receipts stay."""
         with self._lock:

@@ -3,20 +3,18 @@
 import json
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from upath import UPath
 
-from quietct.storage import list_names, remove, write_file
+from quietct.storage import list_names, read_file, remove, write_file
 from quietct_actors.cluster.places import Places
 
 
 @dataclass(frozen=True)
 class Request:
-    """With no `destination`, a result goes where it has been sent, or else where most go."""
-
     action: Literal["resend", "dismiss"]
     name: str
     destination: str | None = None
@@ -24,6 +22,19 @@ class Request:
     def leave(self, out: UPath) -> None:
         file = Places(out).service.requests / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
         write_file(file, json.dumps(vars(self)).encode(), private=True)
+
+
+def publish_destinations(out: UPath, names: Iterable[str]) -> None:
+    write_file(_destinations_file(out), json.dumps(list(names)).encode(), private=True)
+
+
+def known_destinations(out: UPath) -> list[str]:
+    """Those that the service had when it last started."""
+    return list(json.loads(read_file(_destinations_file(out)) or "[]"))
+
+
+def _destinations_file(out: UPath) -> UPath:
+    return Places(out).root / "destinations.json"
 
 
 def take_requests(out: UPath) -> Iterator[Request]:
