@@ -1,10 +1,6 @@
 """The code and commands on the researcher's pages run as they stand."""
 
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,16 +8,8 @@ import pytest
 import quietct
 from quietct.phantom.dicom import write_series
 from quietct.quality.transfer import distances_mm
-from tests import namespace
+from tests.manual import blocks, run_commands
 from tests.methods.images import noisy
-
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def blocks(page, language):
-    found = re.findall(f"```{language}\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
-    assert found
-    return "\n".join(found)
 
 
 @pytest.fixture
@@ -61,15 +49,7 @@ def test_the_commands_run(tmp_path):
     write_series(tmp_path / "phantom", noisy([water] * 2, 5), (2, 1, 1))
     quietct.save_model(quietct.learn(scan.noisy[0], method="mca"), tmp_path / "mca.npz")
     commands = blocks("research.md", "sh") + blocks("qa.md", "sh")
-    path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    run = subprocess.run(
-        namespace.command("sh", "-ec", commands),
-        cwd=tmp_path,
-        env=namespace.environment() | {"PATH": path, "XDG_STATE_HOME": str(tmp_path / "state")},
-        capture_output=True,
-        text=True,
-    )
-    assert run.returncode == 0, run.stderr
-    psnr = float(re.search(r"whole +(\S+)", run.stdout)[1])
+    printed = run_commands(commands, tmp_path)
+    psnr = float(re.search(r"whole +(\S+)", printed)[1])
     assert psnr > quietct.score(scan.noisy, scan.clean).psnr
     assert len(list(tmp_path.glob("pages/*.html"))) == 2
