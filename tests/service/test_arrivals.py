@@ -17,6 +17,8 @@ from tests.archives import SPACING_MM, noisy_body
 from tests.in_process import InProcess
 from tests.service.serving import series
 
+pytestmark = pytest.mark.slow
+
 
 def edited(files, **attributes):
     images = [pydicom.dcmread(file) for file in files]

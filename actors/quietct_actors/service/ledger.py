@@ -14,6 +14,8 @@ from quietct_actors.service.journal import L
 
 _MOST_PAGES = 200
 _BATCH = 1000
+# The kernel caches the file anyway, so SQLite's own cache need not grow with it.
+_PRAGMAS = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -128;"
 _SCHEMA = """
     CREATE TABLE IF NOT EXISTS scans (key TEXT PRIMARY KEY, state TEXT, record TEXT);
     CREATE INDEX IF NOT EXISTS scans_by_state ON scans (state, key);
@@ -124,7 +126,7 @@ def open_index(file: Path, schema: str, question: str, answer: object) -> sqlite
         file.touch(0o600)
         return sqlite3.connect(file, check_same_thread=False)
 
-    script = f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; {schema}"
+    script = _PRAGMAS + schema
     index = connect()
     with suppress(sqlite3.DatabaseError):
         index.executescript(script)

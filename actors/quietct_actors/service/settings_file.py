@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import pydantic
-from bs4.dammit import UnicodeDammit
 
 from quietct.errors import InputError
+from quietct.text import decode_text
 from quietct_actors.service.peers import Destination, Sender, Table, Tls
 from quietct_actors.service.settings import Retention, Rule, ServiceSettings
 
@@ -40,9 +40,7 @@ def load_settings(file: Path | None, options: Mapping[str, object]) -> ServiceSe
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        # A byte-order mark decides, and else the first of these that fits.
-        text = UnicodeDammit(file.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
-        return tomllib.loads(text or "")
+        return tomllib.loads(decode_text(file.read_bytes()))
     except OSError as error:
         raise InputError(f"{file} cannot be read: {error.strerror}") from error
     except tomllib.TOMLDecodeError as error:
