@@ -7,6 +7,7 @@ import argparse
 import tempfile
 import time
 from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -48,10 +49,14 @@ def long_scans(hu, folder, scans=16):
 def short_scans(hu, folder, scans=200):
     volumes = [hu[n % (len(hu) - 20) :][:20] for n in range(scans)]
     archive = write_archive(folder / "in", volumes)
-    ideal = seconds_in_memory(volumes[:: max(scans // 10, 1)]) * scans
+    ideal = seconds_in_memory(sample := volumes[:: scans // 10]) * scans
+    # Cores that share a cache, or a physical core, are each slower when both are busy.
+    with ProcessPoolExecutor(2) as pool:
+        crowded = min(pool.map(seconds_in_memory, [sample] * 2)) * scans
     two = measure_run(archive, folder / "out", "--workers", 2).seconds
     print(f"{scans} scans of 20 slices: {ideal:.1f} s in memory, {two:.1f} s on two workers")
     print(f"for each core, against in memory: {ideal / (2 * two):.0%}")
+    print(f"the same, against that call on both cores at once: {crowded / (2 * two):.0%}")
 
 
 def lengths(hu, folder):

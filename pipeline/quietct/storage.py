@@ -31,6 +31,11 @@ def is_local(path: UPath) -> bool:
     return path.protocol in ("", "file", "local")
 
 
+def for_zarr(path: UPath) -> Path | str:
+    """zarr takes any text with `::` in it for a chain of URLs."""
+    return Path(path.path) if is_local(path) else str(path)
+
+
 def storage_faults() -> tuple[type[Exception], ...]:
     """What storage raises. s3fs lets some of botocore's errors through as they are."""
     aws = sys.modules.get("botocore.exceptions")

@@ -61,8 +61,9 @@ class Attempt:
 
     async def _export_dicom(self, name: str, pyramid: Pyramid) -> None:
         slabs = cut_slabs(pyramid, pyramid.shards, self.lanes())
-        await _all(self._task(steps.export_dicom, name, pyramid.slices(s)) for s in slabs)
-        await self._task(steps.finish_dicom, name)
+        parts = await _all(self._task(steps.export_dicom, name, pyramid.slices(s)) for s in slabs)
+        files = {file: checksum for part in parts for file, checksum in part.items()}
+        await self._task(steps.finish_dicom, name, files)
 
     async def _task(self, step: Callable[..., T], *arguments: object) -> T:
         async with self.workers.slots.hold(self.priority):
@@ -94,8 +95,10 @@ def cut_slabs(pyramid: Pyramid, shards: Sequence[int], lanes: int) -> Iterator[r
         yield from (range(start, stop) for start, stop in pairwise(edges))
 
 
-async def _all(tasks: Iterable[Awaitable[object]]) -> None:
+async def _all(tasks: Iterable[Awaitable[T]]) -> list[T]:
     """Raise only once every task has ended, so that none still writes in the next attempt."""
-    for outcome in await asyncio.gather(*tasks, return_exceptions=True):
+    outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+    for outcome in outcomes:
         if isinstance(outcome, BaseException):
             raise outcome
+    return cast("list[T]", outcomes)

@@ -51,7 +51,10 @@ class Job:
         """What is still to be written beside the result `name`."""
         beside = Companions(self.out, name)
         present = {
-            "dicom": lambda: beside.has_dicom(self.scan.layout.shape[0]),
+            "dicom": lambda: (
+                beside.has_dicom(self.scan.layout.shape[0])
+                and beside.dicom_options() == self.recipe.dicom_options
+            ),
             "nifti": beside.nifti.exists,
             "report": beside.report.exists,
         }

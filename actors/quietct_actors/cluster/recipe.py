@@ -53,5 +53,16 @@ class Recipe:
         version = find_method(self.method).version
         return digest(self.method, version, self.settings.model_dump_json(), self.model)
 
+    @property
+    def changes(self) -> tuple[str, ...]:
+        """What is not the default, besides the method and the strength."""
+        values = self.settings.model_dump(exclude_defaults=True, exclude={"strength"})
+        given = {"model": self.model[:8]} if self.model else {}
+        return tuple(f"{name}={value}" for name, value in (values | given).items())
+
+    @property
+    def dicom_options(self) -> dict[str, int]:
+        return {"series_offset": self.series_offset, "keep_private": self.keep_private}
+
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"model_file": None}

@@ -43,6 +43,8 @@ def begin(job: Job, watch: Stopwatch, spread: Spread) -> Begun:
         draft = Draft.open(job.out, job.key, job.scan)
         if (damage := Places(job.out).damaged / draft.name).exists():
             draft.unseal()
+            for export in {found[0] for found in Companions(job.out, draft.name).find_damage()}:
+                remove(export)
             remove(damage)
         found = draft.name, draft.plan, draft.pyramid, job.missing_outputs(draft.name)
         if draft.sealed:
@@ -90,7 +92,7 @@ def commit(job: Job, watch: Stopwatch, begun: Begun) -> Assessment:
     return result.manifest.assessment
 
 
-def export_dicom(job: Job, watch: Stopwatch, name: str, slices: range) -> None:
+def export_dicom(job: Job, watch: Stopwatch, name: str, slices: range) -> dict[str, str]:
     from quietct.outputs.derivation import Derivation
     from quietct.outputs.dicom import derived_images
 
@@ -105,22 +107,25 @@ def export_dicom(job: Job, watch: Stopwatch, name: str, slices: range) -> None:
             revision=job.revision,
             series_offset=job.recipe.series_offset,
             keep_private=job.recipe.keep_private,
+            changes=job.recipe.changes,
         )
         images = derived_images(job.scan, derivation, slices, result.read(slices)[0])
-        Companions(job.out, name).write_dicom(images)
+        return Companions(job.out, name).write_dicom(images)
 
 
-def finish_dicom(job: Job, watch: Stopwatch, name: str) -> None:
+def finish_dicom(job: Job, watch: Stopwatch, name: str, files: dict[str, str]) -> None:
     with watch("export"):
-        Companions(job.out, name).finish_dicom()
+        Companions(job.out, name).finish_dicom(files, job.recipe.dicom_options)
 
 
 def export_nifti(job: Job, watch: Stopwatch, name: str) -> None:
     from quietct.outputs.nifti import write_nifti
 
-    with watch("export"), writing(Companions(job.out, name).nifti) as stream:
-        result = Result(job.out / f"{name}{SUFFIX}")
-        write_nifti(stream, job.scan, lambda slices: result.read(slices)[0])
+    with watch("export"):
+        result, beside = Result(job.out / f"{name}{SUFFIX}"), Companions(job.out, name)
+        with writing(beside.nifti) as stream:
+            write_nifti(stream, job.scan, lambda slices: result.read(slices)[0])
+        beside.finish_nifti()
 
 
 def _learn(job: Job, watch: Stopwatch, spread: Spread) -> bytes:

@@ -1,4 +1,4 @@
-"""Reading every result in OUT against its checksums."""
+"""Reading every result in OUT, and its exports, against their checksums."""
 
 import json
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from upath import UPath
 
+from quietct.outputs.companions import Companions
 from quietct.outputs.manifest import ROOT_FILE, SUFFIX, find_damage
 from quietct.storage import list_names, remove, write_file
 from quietct_actors.cluster.places import Places
@@ -30,7 +31,7 @@ def verify(out: UPath, names: list[str]) -> Iterator[tuple[str, dict[str, str]]]
     marked = set(list_names(Places(out).damaged))
     pool = ThreadPoolExecutor(_READERS)
     try:
-        faults = pool.map(lambda name: find_damage(out / f"{name}{SUFFIX}"), names)
+        faults = pool.map(lambda name: _find_damage(Companions(out, name)), names)
         for name, found in zip(names, faults, strict=True):
             if found:
                 write_file(Places(out).damaged / name, json.dumps(found).encode(), private=True)
@@ -39,3 +40,8 @@ def verify(out: UPath, names: list[str]) -> Iterator[tuple[str, dict[str, str]]]
             yield name, found
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _find_damage(beside: Companions) -> dict[str, str]:
+    in_exports = {file: fault for _, file, fault in beside.find_damage()}
+    return find_damage(beside.out / f"{beside.name}{SUFFIX}") | in_exports

@@ -25,6 +25,7 @@ class Derivation:
 
     `result` is the result's name, which holds a hash of the scan, the settings and the method's
     version. `version` is quietct's. `revision` counts the series that this one replaces.
+    `changes` names whatever else is not the default, as in `protect=False`.
     """
 
     result: str
@@ -35,6 +36,7 @@ class Derivation:
     revision: int = 0
     series_offset: int = SERIES_OFFSET
     keep_private: bool = False
+    changes: tuple[str, ...] = ()
 
     @property
     def series_uid(self) -> str:
@@ -46,7 +48,7 @@ class Derivation:
 
     def series_number(self, scan: Scan) -> int:
         """The source's plus the offset, with more digits for a later phase or other settings."""
-        variant = self.method, float(self.strength), self.revision
+        variant = self.method, float(self.strength), self.revision, *self.changes
         usual = variant == (DEFAULT, 1.0, 0)
         number = self.series_offset + (scan.series.number or 0) + _PER_PART * scan.part
         number += 0 if usual else _PER_VARIANT * (1 + int(digest(*variant), 16) % _VARIANTS)
@@ -58,5 +60,5 @@ class Derivation:
 
     @property
     def description(self) -> str:
-        settings = f"method {self.method}, strength {self.strength:g}"
-        return f"{DERIVATION_PREFIX} {self.version}, {settings}"
+        settings = f"method {self.method}", f"strength {self.strength:g}", *self.changes
+        return f"{DERIVATION_PREFIX} {self.version}, {', '.join(settings)}"

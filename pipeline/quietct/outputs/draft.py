@@ -21,6 +21,7 @@ from quietct.outputs.manifest import (
     Manifest,
     Plan,
     ShardRecord,
+    check_version,
     checksum,
     read_attribute,
     read_shard_record,
@@ -33,7 +34,14 @@ from quietct.quality.checks import assess
 from quietct.quality.slices import measure_slices
 from quietct.sources.findings import Series
 from quietct.sources.scan import Scan
-from quietct.storage import make_folder, read_file, remove, remove_partial_files, write_file
+from quietct.storage import (
+    list_names,
+    make_folder,
+    read_file,
+    remove,
+    remove_partial_files,
+    write_file,
+)
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,7 @@ class Draft:
         """
         for number in count(1):
             path = out / f"{name}{f'-{number}' if number > 1 else ''}{SUFFIX}"
+            check_version(path)
             plan = read_attribute(path / RECORDS, Plan)
             if plan is None:
                 break
@@ -63,8 +72,9 @@ class Draft:
                 break
             if all(draft._source_checksum(shard) == records[shard].source for shard in records):
                 return draft
-        remove(path / ROOT_FILE)
-        remove(path)
+        # Users keep their labels in a result, so only what is ours goes.
+        for own in (ROOT_FILE, RECORDS, MODEL_FILE, *filter(str.isdigit, list_names(path))):
+            remove(path / own)
         pyramid = Pyramid.of(scan.layout.shape)
         for folder in ("", RECORDS, *map(str, range(pyramid.levels))):
             make_folder(path / folder)

@@ -7,6 +7,7 @@ from typing import Literal, TypeVar
 import pydantic
 from upath import UPath
 
+from quietct.errors import InputError
 from quietct.quality.checks import Assessment
 from quietct.quality.slices import SliceMeasures
 from quietct.sources.findings import Series
@@ -62,11 +63,26 @@ Document = TypeVar("Document", bound=pydantic.BaseModel)
 def read_attribute(group: UPath, kind: type[Document]) -> Document | None:
     """A zarr group's `quietct` attribute, or None if it is missing or damaged."""
     try:
-        return kind.model_validate(
-            json.loads(read_file(group / ROOT_FILE) or b"")["attributes"]["quietct"]
-        )
-    except (KeyError, TypeError, ValueError):
+        return kind.model_validate(_attribute(group))
+    except ValueError:
         return None
+
+
+def check_version(result: UPath) -> None:
+    """What another version wrote must not be taken for damaged, and written over."""
+    for group in (result, result / RECORDS):
+        if (found := _attribute(group).get("format_version", 1)) != 1:
+            raise InputError(
+                f"{result} has format version {found}, and this quietct writes 1: "
+                "upgrade quietct, or choose another OUT"
+            )
+
+
+def _attribute(group: UPath) -> dict[str, object]:
+    try:
+        return dict(json.loads(read_file(group / ROOT_FILE) or b"")["attributes"]["quietct"])
+    except (KeyError, TypeError, ValueError):
+        return {}
 
 
 def shard_record_name(shard: int) -> str:

@@ -13,6 +13,7 @@ from upath import UPath
 from quietct.errors import InputError
 from quietct.methods import find_method
 from quietct.methods.method import Model
+from quietct.storage import locate, storage_faults, write_file
 
 # The name of the model inside a result.
 MODEL_FILE = "model.npz"
@@ -42,12 +43,16 @@ class _Header(pydantic.BaseModel, frozen=True):
 
 def save_model(model: Model[Any], path: str | PathLike[str] | UPath) -> None:
     """Write a model to a path or URL, for `load_model` or `numpy.load` to read."""
-    UPath(path).write_bytes(model_to_bytes(model))
+    try:
+        write_file(locate(path), model_to_bytes(model))
+    except storage_faults() as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot write the model to {path} ({cause}): check the path") from error
 
 
 def load_model(path: str | PathLike[str] | UPath) -> Model[Any]:
     """Read a model from a file that `save_model` wrote, or from a result (`NAME.ome.zarr`)."""
-    place = UPath(path)
+    place = locate(path)
     file = place / MODEL_FILE if place.is_dir() else place
     if not file.is_file():
         raise InputError(f"there is no model at {path}: give a saved model or a result")

@@ -14,7 +14,7 @@ from quietct.methods.method import Model
 from quietct.outputs.manifest import SUFFIX, Manifest, read_attribute, read_shard_record
 from quietct.outputs.model_file import load_model
 from quietct.quality.slices import SliceMeasures
-from quietct.storage import locate
+from quietct.storage import for_zarr, locate
 from quietct.volume import Layout
 
 
@@ -58,7 +58,7 @@ class Result:
 
     @cached_property
     def _array(self) -> "zarr.Array[Any]":
-        return zarr.open_array(str(self.path / "0"), mode="r", zarr_format=3)
+        return zarr.open_array(for_zarr(self.path / "0"), mode="r", zarr_format=3)
 
     def _damage(self) -> InputError:
         return InputError(

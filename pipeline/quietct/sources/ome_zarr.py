@@ -18,7 +18,7 @@ from quietct.sources.findings import OWN_OUTPUT, Series, SetAside, digest
 from quietct.sources.geometry import Geometry
 from quietct.sources.limits import MAX_CHUNK_BYTES, check_bytes, check_shape
 from quietct.sources.scan import Plane, Scan, finite
-from quietct.storage import locate
+from quietct.storage import for_zarr, locate
 
 _MM_PER_UNIT = {"nanometer": 1e-6, "micrometer": 1e-3, "centimeter": 10.0, "meter": 1000.0}
 # RFC-4 names an axis by where it runs to.
@@ -89,7 +89,7 @@ def read_planes(planes: Sequence[Plane]) -> Iterator[tuple[Floats, Mask]]:
 
 
 def _open(url: str) -> tuple[dict[str, Any], dict[str, Any], "zarr.Array[Any]"]:
-    root: Any = zarr.open(url, mode="r")
+    root: Any = zarr.open(for_zarr(locate(url)), mode="r")
     attributes = dict(root.attrs)
     multiscales = attributes.get("ome", attributes).get("multiscales")
     if not multiscales:

@@ -1,6 +1,5 @@
 """Choosing among the scans that were found."""
 
-import codecs
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -58,15 +57,13 @@ class Selection:
 
 def read_list(path: str) -> tuple[str, ...]:
     """The series UIDs or paths in a file, one a line, as an editor or a spreadsheet saves them."""
+    from quietct.text import decode_text  # Slow to import.
+
     try:
         data = locate(path).read_bytes()
     except OSError as error:
         raise InputError(f"the list {path} cannot be read: {error.strerror or error}") from error
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        lines = data.decode("utf-16" if wide else "utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        lines = data.decode("cp1252", "replace").splitlines()
+    lines = decode_text(data).splitlines()
     entries = (line.strip().rstrip(",;").strip("\"'") for line in lines)
     return tuple(entry for entry in entries if entry and not entry.startswith("#"))
 
