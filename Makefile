@@ -9,7 +9,7 @@ demo: .venv/with-test
 test: .venv/with-test
 	$(BIN)/pytest -m "not slow" -n auto --dist loadfile
 
-test-slow: .venv/with-test .venv/with-s3
+test-slow: .venv/with-test
 	$(BIN)/pytest -m slow
 
 lint: .venv/with-test .venv/with-lint
