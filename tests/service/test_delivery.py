@@ -133,6 +133,17 @@ def test_what_is_parked_goes_only_where_it_is_missing(served, pacs, tmp_path):
     other.stop()
 
 
+def test_a_series_that_is_exported_again_keeps_its_uids(served, pacs):
+    served.start()
+    series(served.inbox / "ct")
+    (name,) = served.at_rest().results()
+    shutil.rmtree(served.out / f"{name}.dicom")
+    (served.inbox / "ct").rename(served.inbox / "moved")
+    command(served.at_rest(), "resend", name)
+    served.until(lambda: len(pacs.images) == 8)
+    assert pacs.images[:4] == pacs.images[4:]
+
+
 def test_what_verify_finds_is_repaired_and_not_sent_again(served, pacs, tmp_path):
     served.start().send(series(tmp_path / "ct"))
     served.at_rest()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from quietct.sources.scan import Scan
 from quietct_actors.cluster.job import Job
+from quietct_actors.cluster.places import Places
 from quietct_actors.service.archive import Archive
 from quietct_actors.service.incoming.history import History, Version
 from quietct_actors.service.incoming.inbox import Arrival
@@ -64,7 +65,7 @@ class Planner:
         if version.is_unfinished and not (version.failed and job.key != version.key):
             wanted |= not version.old
         elif job.key == version.key and (record := self.archive.ledger.get(job.key)):
-            if record.stamp != job.scan.stamp:
+            if record.stamp != job.scan.stamp and self._keeps_its_export(job, version.name):
                 # Only if the engine finds other pixels in these files does it export them.
                 job = replace(job, revision=version.revision + 1)
         elif not wanted or self.outbox.has_expired(job.key, forward):
@@ -82,6 +83,11 @@ class Planner:
             fresh,
             job.refusals.get("dicom"),
         )
+
+    def _keeps_its_export(self, job: Job, name: str) -> bool:
+        """One that has to be written again must get the UIDs that it had."""
+        is_damaged = (Places(job.out).damaged / name).exists()
+        return not is_damaged and "dicom" not in job.missing_outputs(name)
 
 
 def _announce(scan: Scan, version: Version) -> None:
