@@ -94,7 +94,8 @@ def test_a_cut_nifti_fails_at_discovery(tmp_path, name, share):
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_an_altered_gzip_fails_its_checksum(tmp_path, order):
-    path = save_nifti(tmp_path / "a.nii.gz", volume(), np.diag([1, 1, order, 1]))
+    # Larger than any buffer, so that reading the header does not reach the checksum.
+    path = save_nifti(tmp_path / "a.nii.gz", volume(shape=(256, 256)), np.diag([1, 1, order, 1]))
     data = bytearray(path.read_bytes())
     data[-6] ^= 1
     path.write_bytes(data)
