@@ -44,7 +44,7 @@ def main(data, folder):
     ):
         engine = Engine(archive, lambda *_: None)
         workers.slots.resize(2 * CORES)
-        start = time.process_time()
+        start, own_start = time.process_time(), time.thread_time()
         for number in range(PASSES):
             recipe = Recipe.parse(values={"strength": 1 - number / PASSES})
             Feeder(engine, inputs, recipe, Selection(), False).feed(int, workers.map)
@@ -52,7 +52,7 @@ def main(data, folder):
         fed = time.process_time()
         engine.run(workers)
         archive.wait_until_recorded()
-        ended = time.process_time()
+        ended, own = time.process_time(), time.thread_time() - own_start
         for record in archive.ledger.records("failed"):
             sys.exit(record.reason)
         done = len(list(archive.ledger.records("done")))
@@ -60,6 +60,7 @@ def main(data, folder):
     print(f"{processor()}: processor time in all of the driver's threads, over {done} scans")
     print(f"to find a scan of {len(hu)} files: {finding:.1f} ms")
     print(f"to run and record it: {running:.1f} ms, or {running / TASKS:.2f} ms a task")
+    print(f"the main thread's share of both: {own / (ended - start):.0%}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """A scan in files: what is known of it from headers, and the way to its pixels."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from statistics import median_low
 from typing import Literal, NamedTuple
@@ -50,12 +51,12 @@ class Scan:
     def files(self) -> tuple[SourceFile, ...]:
         return tuple(dict.fromkeys(plane.file for plane in self.planes))
 
-    @property
+    @cached_property
     def source(self) -> str:
         """The scan's one file, or the folder that holds all of them."""
         return common_source(self.files)
 
-    @property
+    @cached_property
     def stamp(self) -> str:
         """A hash that changes with the place, size, time or ETag of any file."""
         return digest(*map(tuple, self.files))
