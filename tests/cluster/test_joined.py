@@ -95,9 +95,7 @@ def test_a_submitted_job_runs_on_its_cluster(tmp_path):
         job = ["quietct", "denoise", tmp_path / "in", "-o", tmp_path / "out", "--method", METHOD]
         submit = [RAY, "job", "submit", "--address=http://127.0.0.1:8265", "--", *job]
         subprocess.run(submit, env=cluster.env, check=True)
-        assert any(
-            "quietct" in log.read_text() for log in cluster.home.glob("*/logs/worker-*.out")
-        )
+        assert any("quietct" in log.read_text() for log in cluster.home.glob("*/logs/worker-*.out"))
     assert_denoised(tmp_path / "out", volumes)
 
 
