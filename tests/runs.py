@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -63,6 +63,22 @@ class Run:
 
         return wait_for(holds)
 
+    @contextmanager
+    def before_any_task(self, scans):
+        """Inside this, discovery has found its scans and a private Ray has no worker yet."""
+        templates = [] if "--address" in self.process.args else self.until(self._templates)
+        for template in templates:
+            template.suspend()
+        self.until(lambda: len(self.status()["scans"]) == scans)
+        yield
+        for template in templates:
+            template.resume()
+
+    def _templates(self):
+        with suppress(psutil.NoSuchProcess):
+            family = psutil.Process(self.process.pid).children(recursive=True)
+            return [one for one in family if "quietct_actors.cluster.template" in one.cmdline()]
+
     def finish(self, status=0):
         """Wait for the end, and return stdout."""
         stdout, _ = self.process.communicate(timeout=240)
@@ -81,12 +97,11 @@ class Snag:
     """Makes the worker that reads a source file hang, by putting a pipe in the file's place."""
 
     def __init__(self, run, scans, file):
-        # Ray takes far longer to start than this takes to notice that discovery has ended.
-        run.until(lambda: len(run.status()["scans"]) == scans)
         self._run, self._file, self._aside = run, file, run.folder / "aside"
-        os.mkfifo(pipe := run.folder / "pipe")
-        self._aside.hardlink_to(file)
-        pipe.replace(file)
+        with run.before_any_task(scans):
+            os.mkfifo(pipe := run.folder / "pipe")
+            self._aside.hardlink_to(file)
+            pipe.replace(file)
 
     def catch(self):
         """Wait for a worker to hang, put the file back for others, and return that worker."""

@@ -148,10 +148,10 @@ def test_a_full_disk_pauses_the_run(tmp_path, undisturbed):
 @isolated
 def test_a_source_that_vanishes_or_changes_fails_its_scan_alone(tmp_path, undisturbed):
     run = Run(tmp_path)
-    run.until(lambda: len(run.status()["scans"]) == SCANS)
-    (tmp_path / "in" / "1").rename(tmp_path / "away")
-    content = (changed := last_file(tmp_path, 2)).read_bytes()
-    changed.write_bytes(content[:-2] + b"\0\1")
+    with run.before_any_task(SCANS):
+        (tmp_path / "in" / "1").rename(tmp_path / "away")
+        content = (changed := last_file(tmp_path, 2)).read_bytes()
+        changed.write_bytes(content[:-2] + b"\0\1")
     run.finish(1)
     assert run.status()["failures"] == {"source changed": 2}
     assert len(list(tmp_path.glob("out/*.ome.zarr/zarr.json"))) == SCANS - 2
