@@ -10,7 +10,7 @@ import pytest
 
 from quietct.phantom.dicom import write_series
 from tests.archives import SPACING_MM, noisy_body, result_of
-from tests.methods.test_manual import blocks
+from tests.manual import blocks
 from tests.namespace import isolated
 
 
