@@ -23,9 +23,9 @@ from quietct.storage import locate
 from quietct_actors.cluster import graph
 from quietct_actors.cluster.connection import Cluster, connect
 from quietct_actors.cluster.recipe import Recipe
-from quietct_actors.service.archive import open_archive
-from quietct_actors.service.engine import Engine
-from quietct_actors.service.feeder import Feeder
+from quietct_actors.engine.archive import open_archive
+from quietct_actors.engine.dispatch import Engine
+from quietct_actors.engine.feeder import Feeder
 
 SCANS, PASSES, CORES = 100, 20, 1000
 # To learn, to fetch the model, for two slabs, and to commit.

@@ -1,6 +1,6 @@
 """Time the methods on one thread, learning included.
 
-python scripts/bench_methods.py DATA_FOLDER [--only scan|sklearn]
+python scripts/bench_methods.py DATA [--only scan|sklearn]
 
 `scan` sets every method beside the default. `sklearn` sets `ksvd` beside the same denoising built
 from scikit-learn, with the same patches, starting atoms and error limit.

@@ -1,6 +1,6 @@
 """Score the papers' methods at their defaults on real pairs, and check the blind stop of `mca`.
 
-python scripts/bench_pairs.py DATA_FOLDER
+python scripts/bench_pairs.py DATA
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Time `quietct denoise` with and without its report, the demo, and the index of a large archive.
 
-python scripts/bench_report.py DATA_FOLDER [--rounds N]
+python scripts/bench_report.py DATA [--rounds N]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Time the researcher's commands on scans of many sizes, with their peak memory.
 
-python scripts/bench_sizes.py DATA_FOLDER [--only compare qa mca ...] [--shapes 16x512x512 ...]
+python scripts/bench_sizes.py DATA [--only compare qa mca ...] [--shapes 16x512x512 ...]
 
 Each cell is a whole command on every core, with its start-up, and the memory of its largest
 process. The scans are the real one, cut or mirrored to size, and a phantom with two rods.

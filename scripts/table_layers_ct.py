@@ -1,8 +1,8 @@
 """Repeat the comparison of the layer-separation paper's tables 5.1 to 5.3 on other CT scans.
 
-python scripts/table_layers_ct.py DATA_FOLDER [--methods mca ksvd]
+python scripts/table_layers_ct.py DATA [--methods mca ksvd]
 
-Its phantom scans are not public, so the cases are the simulator's and the pairs in DATA_FOLDER.
+Its phantom scans are not public, so the cases are the simulator's and the pairs in DATA.
 """
 
 import argparse

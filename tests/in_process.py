@@ -10,7 +10,7 @@ from quietct_actors.cluster.job import Job
 from quietct_actors.cluster.recipe import Recipe
 from quietct_actors.cluster.slots import Slots
 from quietct_actors.cluster.task import run_step
-from quietct_actors.service import batch, engine
+from quietct_actors.engine import batch, dispatch
 from tests.archives import METHOD
 
 
@@ -44,8 +44,8 @@ class InProcess:
 def without_ray(monkeypatch, folder):
     """Returns a function that denoises folder/in into folder/out, and returns its workers."""
     monkeypatch.setenv("XDG_STATE_HOME", str(folder / "state"))
-    monkeypatch.setattr(engine, "RETRY_DELAYS_S", (0.01, 0.02))
-    monkeypatch.setattr(engine, "LONGEST_PAUSE_S", 0.01)
+    monkeypatch.setattr(dispatch, "RETRY_DELAYS_S", (0.01, 0.02))
+    monkeypatch.setattr(dispatch, "LONGEST_PAUSE_S", 0.01)
     monkeypatch.setattr(batch, "connect", lambda _: nullcontext(InProcess()))
 
     def run(recipe=None, workers=None, **options):

@@ -11,7 +11,7 @@ import psutil
 
 from quietct import InputError
 from quietct.storage import locate
-from quietct_actors.service.summary import Summary
+from quietct_actors.engine.summary import Summary
 from tests.archives import METHOD
 
 QUIETCT = [sys.executable, "-m", "quietct_actors.cli"]

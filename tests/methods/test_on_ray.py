@@ -17,8 +17,8 @@ from quietct_actors.cli import main
 from quietct_actors.cluster.connection import Cluster, connect
 from quietct_actors.cluster.job import Job
 from quietct_actors.cluster.recipe import Recipe
-from quietct_actors.service.archive import open_archive
-from quietct_actors.service.engine import Engine
+from quietct_actors.engine.archive import open_archive
+from quietct_actors.engine.dispatch import Engine
 from tests.methods.images import PAPERS_METHODS, noisy, shapes
 from tests.namespace import isolated
 

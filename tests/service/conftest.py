@@ -2,7 +2,8 @@ import logging
 
 import pytest
 
-from quietct_actors.service import engine, housekeeping
+from quietct_actors.engine import dispatch
+from quietct_actors.service import housekeeping
 from quietct_actors.service.incoming import intake, watcher
 from quietct_actors.service.outgoing import courier
 from tests.service.serving import InThread, Pacs
@@ -22,7 +23,7 @@ def served(tmp_path, pacs, monkeypatch, caplog):
     monkeypatch.setattr(housekeeping, "STEP_S", 0.02)
     monkeypatch.setattr(housekeeping, "REST_RATIO", 1)
     monkeypatch.setattr(courier, "RETRY_DELAYS_S", (0.02,))
-    monkeypatch.setattr(engine, "RETRY_DELAYS_S", (0.01, 0.02))
+    monkeypatch.setattr(dispatch, "RETRY_DELAYS_S", (0.01, 0.02))
     caplog.set_level(logging.INFO, "quietct_actors")
     yield (served := InThread(tmp_path, pacs))
     served.stop()

@@ -20,11 +20,11 @@ from pynetdicom import AE, evt
 from quietct import InputError
 from quietct.phantom.dicom import write_series
 from quietct.storage import locate
+from quietct_actors.engine.summary import Summary
 from quietct_actors.service.entity import tune_socket
 from quietct_actors.service.outgoing.sending import keep_answers
 from quietct_actors.service.serving import open_service
 from quietct_actors.service.settings_file import load_settings
-from quietct_actors.service.summary import Summary
 from tests.archives import SPACING_MM, noisy_body
 from tests.in_process import InProcess
 from tests.runs import QUIETCT, wait_for
@@ -199,7 +199,7 @@ class InThread(_Served):
         engine = threading.Thread(target=self.service.run, args=[self.workers], daemon=True)
         engine.start()
         self._stack.callback(engine.join)
-        self._stack.callback(self.service.engine.stop)
+        self._stack.callback(self.engine.dispatch.stop)
         # A file's times come from a clock that lags by a few milliseconds.
         time.sleep(0.02)
         return self
@@ -215,7 +215,7 @@ class InThread(_Served):
         return send(self.port, images, **options)
 
     def status(self):
-        self.service.engine.archive.record()
+        self.engine.dispatch.archive.record()
         return super().status()
 
     def exposition(self):

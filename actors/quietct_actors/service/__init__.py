@@ -1,1 +1,1 @@
-"""The engine and its ledger, which archive runs and the service share."""
+"""What `serve` adds to the engine: taking scans in, sending results on, and staying up."""

@@ -7,8 +7,8 @@ from typing import Any
 
 from pythonjsonlogger.json import JsonFormatter
 
-from quietct_actors.service.loop import cause_of
-from quietct_actors.service.summary import printable
+from quietct_actors.engine.outages import cause_of
+from quietct_actors.engine.summary import printable
 
 
 class _Text(logging.Formatter):

@@ -1,12 +1,11 @@
 """A thread of the service, which takes one step after another and shows that it is not stuck."""
 
 import logging
-import sqlite3
 import threading
 import time
 from abc import ABC, abstractmethod
 
-from quietct.storage import storage_faults
+from quietct_actors.engine.outages import cause_of, is_of_storage
 
 log = logging.getLogger(__name__)
 _AFTER_A_FAULT_S = 1.0
@@ -64,12 +63,3 @@ class Loop(ABC):
             log.warning("The %s waits for its storage (%s)", self.name, cause_of(error))
         else:
             log.error("A fault in the %s", self.name, exc_info=error)
-
-
-def is_of_storage(error: Exception) -> bool:
-    return isinstance(error, (*storage_faults(), sqlite3.OperationalError))
-
-
-def cause_of(error: BaseException) -> str:
-    """Without the error's own text, which may hold a path."""
-    return getattr(error, "strerror", None) or type(error).__name__

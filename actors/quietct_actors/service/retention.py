@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from quietct.outputs.companions import Companions
 from quietct.outputs.manifest import ROOT_FILE, SUFFIX
 from quietct.storage import remove
-from quietct_actors.service.admission import find_record
-from quietct_actors.service.archive import Archive
+from quietct_actors.engine.admission import find_record
+from quietct_actors.engine.archive import Archive
+from quietct_actors.engine.delivery import UNDELIVERED
 from quietct_actors.service.incoming.history import Histories
 from quietct_actors.service.incoming.inbox import Ending, Inbox
 from quietct_actors.service.incoming.spool import Spool
-from quietct_actors.service.outgoing.delivery import UNDELIVERED
 from quietct_actors.service.outgoing.outbox import Outbox
 from quietct_actors.service.settings import Retention
 

@@ -25,7 +25,7 @@ def demo(folder: Path) -> None:
         from quietct.quality.pictures import triptych
         from quietct.quality.scores import score
         from quietct_actors.cluster.recipe import Recipe
-        from quietct_actors.service.batch import denoise_archive
+        from quietct_actors.engine.batch import denoise_archive
 
         click.echo(f"Simulating {SLICES} slices at quarter dose", err=True)
         scan, source = simulate(SLICES, overlap=True), folder / "simulated-scan"

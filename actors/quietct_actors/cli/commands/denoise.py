@@ -89,7 +89,7 @@ def denoise(
     cluster = Cluster(address or _address_of_job(), workers, task_timeout)
     with running_ray(), cluster.warming(method or DEFAULT) as cluster:
         from quietct_actors.cluster.recipe import Output, Recipe
-        from quietct_actors.service.batch import denoise_archive
+        from quietct_actors.engine.batch import denoise_archive
 
         values = settings | ({} if strength is None else {"strength": strength})
         asked: dict[Output, bool] = {"dicom": dicom, "nifti": nifti, "report": not no_report}

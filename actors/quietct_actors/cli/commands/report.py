@@ -19,9 +19,9 @@ def report(out: str, redo: bool) -> None:
     from quietct.outputs.pages import write_report, write_thumbnail
     from quietct.outputs.result import Result
     from quietct.storage import locate, storage_faults
-    from quietct_actors.service.feeder import find_source
-    from quietct_actors.service.index_page import write_index
-    from quietct_actors.service.summary import Summary, explain
+    from quietct_actors.engine.feeder import find_source
+    from quietct_actors.engine.index_page import write_index
+    from quietct_actors.engine.summary import Summary, explain
 
     place, failed = locate(out), False
     try:

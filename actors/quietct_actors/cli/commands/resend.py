@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from quietct_actors.service.summary import Summary
+    from quietct_actors.engine.summary import Summary
 
 
 @click.command()
@@ -25,8 +25,8 @@ def resend(
     """
     from quietct.errors import InputError
     from quietct.storage import locate, storage_faults
+    from quietct_actors.engine.summary import Summary
     from quietct_actors.service.outgoing.requests import Request, known_destinations
-    from quietct_actors.service.summary import Summary
 
     if not (names or parked or failed):
         raise click.UsageError("give a NAME, --parked or --failed")
@@ -57,7 +57,7 @@ def resend(
 
 def _check_sendable(summary: "Summary", names: list[str], to: str | None, known: list[str]) -> None:
     from quietct.errors import InputError
-    from quietct_actors.service.outgoing.delivery import CORRECTED
+    from quietct_actors.engine.delivery import CORRECTED
 
     if to and to not in known:
         raise InputError(f"--to is {to}: the service has {', '.join(known) or 'no destination'}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from quietct_actors.service.summary import Summary
+    from quietct_actors.engine.summary import Summary
 
 
 @click.command()
@@ -23,7 +23,7 @@ def status(out: str, as_json: bool, as_csv: bool, verify: bool) -> None:
     """Say how far the scans in OUT have got, during or after a run."""
     from quietct.errors import InputError
     from quietct.storage import locate, storage_faults
-    from quietct_actors.service.summary import Summary
+    from quietct_actors.engine.summary import Summary
 
     if as_json and as_csv:
         raise click.UsageError("give --json or --csv, not both")
@@ -47,7 +47,7 @@ def status(out: str, as_json: bool, as_csv: bool, verify: bool) -> None:
 def _verify(summary: "Summary") -> int:
     from tqdm import tqdm
 
-    from quietct_actors.service.verification import results_to_verify, verify
+    from quietct_actors.engine.verification import results_to_verify, verify
 
     names, damaged = results_to_verify(summary.out, summary.records), 0
     checked = verify(summary.out, names)

@@ -9,7 +9,7 @@ from upath import UPath
 
 from quietct.storage import read_file, write_file
 from quietct_actors.cluster.places import Places
-from quietct_actors.service.archive import Archive
+from quietct_actors.engine.archive import Archive
 from quietct_actors.service.incoming.inbox import Ending
 
 

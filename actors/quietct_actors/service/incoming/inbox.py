@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from quietct.sources.files import SourceFile
-from quietct_actors.service.ledger import open_index
+from quietct_actors.engine.ledger import open_index
 
 Ending = Literal["done", "aside", "failed"]
 # A file that is no scan's has this key, and one too broken to tell has a key that starts so.

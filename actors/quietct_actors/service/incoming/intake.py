@@ -8,15 +8,16 @@ from typing import NamedTuple
 
 from quietct.sources.files import SourceChanged, common_source
 from quietct.sources.findings import Failed
-from quietct_actors.service.admission import unreadable_record
-from quietct_actors.service.engine import Engine
+from quietct_actors.engine.admission import unreadable_record
+from quietct_actors.engine.dispatch import Engine
+from quietct_actors.engine.metrics import Metrics
+from quietct_actors.engine.outages import is_of_storage
+from quietct_actors.engine.record import Record
 from quietct_actors.service.incoming.history import History, Version
 from quietct_actors.service.incoming.inbox import Arrival, Inbox
 from quietct_actors.service.incoming.planning import Order, Planner
 from quietct_actors.service.incoming.series import Stacked
-from quietct_actors.service.loop import Loop, is_of_storage
-from quietct_actors.service.metrics import Metrics
-from quietct_actors.service.record import Record
+from quietct_actors.service.loop import Loop
 
 log = logging.getLogger(__name__)
 IDLE_S = 0.1

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from quietct.sources.scan import Scan
 from quietct_actors.cluster.job import Job
 from quietct_actors.cluster.places import Places
-from quietct_actors.service.archive import Archive
+from quietct_actors.engine.archive import Archive
 from quietct_actors.service.incoming.history import History, Version
 from quietct_actors.service.incoming.inbox import Arrival
 from quietct_actors.service.incoming.revisions import Revisions

@@ -6,8 +6,8 @@ from quietct.sources.findings import Failed, digest
 from quietct.sources.scan import Scan
 from quietct.sources.survey import Archive, Surveyed, survey
 from quietct.sources.walking import Stray, zip_members
+from quietct_actors.engine.outages import is_of_storage
 from quietct_actors.service.incoming.inbox import BROKEN, NO_SERIES
-from quietct_actors.service.loop import is_of_storage
 
 Content = Header | Scan | Failed
 

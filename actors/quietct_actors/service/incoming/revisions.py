@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from quietct.sources.findings import digest
 from quietct.sources.scan import Scan
-from quietct_actors.service.alerts import Alerts
+from quietct_actors.engine.alerts import Alerts
+from quietct_actors.engine.delivery import CORRECTED
 from quietct_actors.service.incoming.history import Histories, History, Sighting, Version
 from quietct_actors.service.incoming.inbox import Arrival
 from quietct_actors.service.incoming.series import (
@@ -15,7 +16,6 @@ from quietct_actors.service.incoming.series import (
     patient_of,
     pixels_at,
 )
-from quietct_actors.service.outgoing.delivery import CORRECTED
 from quietct_actors.service.outgoing.outbox import Outbox
 
 _LATE = "a slice came after its siblings were gone. Send the whole series again"

@@ -19,10 +19,11 @@ import psutil
 from quietct.sources.files import SourceFile, local_stamp
 from quietct.sources.findings import Failed
 from quietct.sources.walking import list_folder
+from quietct_actors.engine.outages import cause_of
 from quietct_actors.service.incoming.beginnings import Beginnings
 from quietct_actors.service.incoming.inbox import Inbox
 from quietct_actors.service.incoming.reading import keys_of
-from quietct_actors.service.loop import Loop, cause_of
+from quietct_actors.service.loop import Loop
 
 log = logging.getLogger(__name__)
 LOOK_EVERY_S = 0.5

@@ -12,9 +12,9 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from upath import UPath
 
 from quietct.outputs.manifest import SUFFIX
-from quietct_actors.service.lease import Progress
-from quietct_actors.service.record import Record
-from quietct_actors.service.summary import describe_progress, explain, printable
+from quietct_actors.engine.lease import Progress
+from quietct_actors.engine.record import Record
+from quietct_actors.engine.summary import describe_progress, explain, printable
 
 log = logging.getLogger(__name__)
 _BAR_EVERY_S, _LINE_EVERY_S = 0.2, 5.0

@@ -10,7 +10,7 @@ from quietct.outputs.companions import Companions
 from quietct.outputs.manifest import ROOT_FILE, SUFFIX, find_damage
 from quietct.storage import list_names, remove, write_file
 from quietct_actors.cluster.places import Places
-from quietct_actors.service.record import Record
+from quietct_actors.engine.record import Record
 
 _READERS = 8
 

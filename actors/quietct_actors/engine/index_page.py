@@ -6,7 +6,7 @@ from upath import UPath
 
 from quietct.quality.index import IndexRow, render_index
 from quietct.storage import list_names, write_file
-from quietct_actors.service.record import Record
+from quietct_actors.engine.record import Record
 
 
 def write_index(out: UPath, records: Iterable[Record]) -> None:

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
-from quietct_actors.service.record import Record
+from quietct_actors.engine.record import Record
 
 
 @dataclass

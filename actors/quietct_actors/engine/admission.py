@@ -6,8 +6,8 @@ from quietct.outputs.manifest import ROOT_FILE, SUFFIX
 from quietct.sources.findings import Failed, Series
 from quietct_actors.cluster.job import Job
 from quietct_actors.cluster.places import Places
-from quietct_actors.service.ledger import Ledger
-from quietct_actors.service.record import Record
+from quietct_actors.engine.ledger import Ledger
+from quietct_actors.engine.record import Record
 
 
 def is_settled(job: Job, known: Record, retry_failed: bool) -> bool:

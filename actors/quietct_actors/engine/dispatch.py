@@ -17,12 +17,12 @@ from quietct_actors.cluster.faults import Failure, OutageError, ScanError
 from quietct_actors.cluster.graph import Attempt
 from quietct_actors.cluster.job import Job
 from quietct_actors.cluster.task import Outcome
-from quietct_actors.service.admission import is_settled, unreadable_record, waiting_record
-from quietct_actors.service.archive import Archive
-from quietct_actors.service.backlog import Backlog, Ticket
-from quietct_actors.service.lease import Progress
-from quietct_actors.service.metrics import Metrics
-from quietct_actors.service.record import Record
+from quietct_actors.engine.admission import is_settled, unreadable_record, waiting_record
+from quietct_actors.engine.archive import Archive
+from quietct_actors.engine.backlog import Backlog, Ticket
+from quietct_actors.engine.lease import Progress
+from quietct_actors.engine.metrics import Metrics
+from quietct_actors.engine.record import Record
 
 if TYPE_CHECKING:
     from quietct_actors.cluster.workers import Workers

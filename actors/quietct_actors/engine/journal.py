@@ -12,7 +12,7 @@ from upath import UPath
 from quietct.errors import InputError
 from quietct.storage import list_names, read_file, remove, write_file
 from quietct_actors.cluster.places import Places
-from quietct_actors.service.record import Line
+from quietct_actors.engine.record import Line
 
 FORMAT = b"1\n"
 L = TypeVar("L", bound=Line)

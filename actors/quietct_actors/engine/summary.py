@@ -14,11 +14,11 @@ from upath import UPath
 from quietct.errors import InputError
 from quietct.storage import list_names
 from quietct_actors.cluster.places import Places
-from quietct_actors.service.alerts import Alert
-from quietct_actors.service.journal import check_format, read_journal
-from quietct_actors.service.lease import LAPSE_S, Holder, Progress, read_lease
-from quietct_actors.service.outgoing.delivery import UNDELIVERED, Delivery
-from quietct_actors.service.record import Line, Record
+from quietct_actors.engine.alerts import Alert
+from quietct_actors.engine.delivery import UNDELIVERED, Delivery
+from quietct_actors.engine.journal import check_format, read_journal
+from quietct_actors.engine.lease import LAPSE_S, Holder, Progress, read_lease
+from quietct_actors.engine.record import Line, Record
 
 COLUMNS = (
     *("name", "state", "study_uid", "series_uid", "source", "description", "kernel"),

@@ -9,8 +9,8 @@ from typing import Generic
 
 from upath import UPath
 
-from quietct_actors.service import journal
-from quietct_actors.service.journal import L
+from quietct_actors.engine import journal
+from quietct_actors.engine.journal import L
 
 _MOST_PAGES = 200
 _BATCH = 1000

@@ -22,8 +22,8 @@ from quietct.errors import InputError
 from quietct.quality.checks import CHECKS
 from quietct_actors.cluster.faults import FAILURES
 from quietct_actors.cluster.stopwatch import STAGES
-from quietct_actors.service.alerts import KINDS
-from quietct_actors.service.record import Record
+from quietct_actors.engine.alerts import KINDS
+from quietct_actors.engine.record import Record
 
 _NOISE_BUCKETS_HU = (2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 _DELIVERY_BUCKETS_S = (5, 15, 30, 60, 75, 90, 120, 180, 300, 600, 1800, 3600, 14_400, 86_400)

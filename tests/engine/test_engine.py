@@ -20,9 +20,9 @@ from quietct_actors.cluster import graph
 from quietct_actors.cluster.faults import ScanError
 from quietct_actors.cluster.job import Job
 from quietct_actors.cluster.recipe import Recipe
-from quietct_actors.service.archive import open_archive
-from quietct_actors.service.engine import Engine
-from quietct_actors.service.summary import Summary
+from quietct_actors.engine.archive import open_archive
+from quietct_actors.engine.dispatch import Engine
+from quietct_actors.engine.summary import Summary
 from tests.archives import (
     METHOD,
     SPACING_MM,

@@ -23,11 +23,11 @@ from quietct.storage import (
 )
 from quietct_actors.cluster.places import Places
 from quietct_actors.cluster.recipe import Recipe
-from quietct_actors.service.journal import FORMAT, check_format
-from quietct_actors.service.lease import Lease, LeaseError, Progress
-from quietct_actors.service.ledger import Ledger
-from quietct_actors.service.loop import is_of_storage
-from quietct_actors.service.record import Record
+from quietct_actors.engine.journal import FORMAT, check_format
+from quietct_actors.engine.lease import Lease, LeaseError, Progress
+from quietct_actors.engine.ledger import Ledger
+from quietct_actors.engine.outages import is_of_storage
+from quietct_actors.engine.record import Record
 
 log = logging.getLogger(__name__)
 _RECORD_EVERY_S = 1.0

@@ -17,11 +17,11 @@ from quietct.sources.selection import Selection
 from quietct.storage import locate, storage_faults
 from quietct_actors.cluster.connection import Cluster, connect
 from quietct_actors.cluster.recipe import Recipe
-from quietct_actors.service.archive import open_archive
-from quietct_actors.service.console import Console
-from quietct_actors.service.engine import Engine
-from quietct_actors.service.feeder import Feeder
-from quietct_actors.service.index_page import write_index
+from quietct_actors.engine.archive import open_archive
+from quietct_actors.engine.console import Console
+from quietct_actors.engine.dispatch import Engine
+from quietct_actors.engine.feeder import Feeder
+from quietct_actors.engine.index_page import write_index
 
 if TYPE_CHECKING:
     from quietct_actors.cluster.workers import Workers

@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
-from quietct_actors.service.ledger import Ledger
-from quietct_actors.service.record import Line
+from quietct_actors.engine.ledger import Ledger
+from quietct_actors.engine.record import Line
 
 log = logging.getLogger(__name__)
 Kind = Literal["failed", "parked", "held", "stale", "late_slice"]

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from quietct import InputError
 from quietct.storage import locate
 from quietct_actors.cluster.places import Places
-from quietct_actors.service import journal, lease, ledger
-from quietct_actors.service.archive import open_archive
-from quietct_actors.service.lease import LeaseError
-from quietct_actors.service.record import Record
+from quietct_actors.engine import journal, lease, ledger
+from quietct_actors.engine.archive import open_archive
+from quietct_actors.engine.lease import LeaseError
+from quietct_actors.engine.record import Record
 from tests.namespace import command, isolated
 
 STATES = ("waiting", "running", "done", "failed")
@@ -86,7 +86,7 @@ def test_a_second_run_is_refused(out, tmp_path):
 
 def test_a_killed_run_does_not_block_the_next(out, tmp_path):
     hold = (
-        "import os, sys, pathlib, upath; from quietct_actors.service.archive import open_archive\n"
+        "import os, sys, pathlib, upath; from quietct_actors.engine.archive import open_archive\n"
         "with open_archive(upath.UPath(sys.argv[1]), pathlib.Path(sys.argv[2])):\n"
         "    os.kill(os.getpid(), 9)"
     )
@@ -120,7 +120,7 @@ def test_a_run_elsewhere_holds_out_only_while_it_renews(out, tmp_path, monkeypat
 @pytest.mark.slow
 @isolated
 def test_a_run_in_another_container_of_this_machine_holds_out(out, tmp_path):
-    take = "import sys, upath, quietct_actors.service.lease as l; l.Lease(upath.UPath(sys.argv[1]))"
+    take = "import sys, upath, quietct_actors.engine.lease as l; l.Lease(upath.UPath(sys.argv[1]))"
     with open_archive(out, tmp_path):
         other = subprocess.run(command(sys.executable, "-c", take, out), capture_output=True)
     assert b"another run is using" in other.stderr

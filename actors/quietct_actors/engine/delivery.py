@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from quietct_actors.service.record import Line
+from quietct_actors.engine.record import Line
 
 State = Literal["waiting", "held", "parked", "delivered", "withdrawn", "expired", "forgotten"]
 CORRECTED = "its patient or study was corrected"

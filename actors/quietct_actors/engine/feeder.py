@@ -17,8 +17,8 @@ from quietct.sources.selection import Selection
 from quietct.storage import is_local
 from quietct_actors.cluster.job import Job
 from quietct_actors.cluster.recipe import Recipe
-from quietct_actors.service.engine import Engine
-from quietct_actors.service.record import Record
+from quietct_actors.engine.dispatch import Engine
+from quietct_actors.engine.record import Record
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""The engine and its ledger, which archive runs and the service share."""
