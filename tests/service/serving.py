@@ -199,7 +199,7 @@ class InThread(_Served):
         engine = threading.Thread(target=self.service.run, args=[self.workers], daemon=True)
         engine.start()
         self._stack.callback(engine.join)
-        self._stack.callback(self.engine.dispatch.stop)
+        self._stack.callback(self.service.engine.stop)
         # A file's times come from a clock that lags by a few milliseconds.
         time.sleep(0.02)
         return self
@@ -215,7 +215,7 @@ class InThread(_Served):
         return send(self.port, images, **options)
 
     def status(self):
-        self.engine.dispatch.archive.record()
+        self.service.engine.archive.record()
         return super().status()
 
     def exposition(self):
