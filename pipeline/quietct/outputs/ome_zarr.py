@@ -107,7 +107,7 @@ def group_metadata(attributes: dict[str, Any]) -> bytes:
 def ome_attributes(name: str, geometry: Geometry, levels: int) -> dict[str, Any]:
     """What viewers read. Version 0.5 cannot express tilt or uneven steps, so z then has no unit."""
     affine = geometry.affine
-    true_z = affine is not None and geometry.tilt_degrees < 0.5
+    true_z = affine is not None and not geometry.is_tilted
     directions = axes_of(geometry.orientation)[::-1]
     axes: list[dict[str, Any]] = []
     for axis, direction in zip("zyx", directions, strict=True):
