@@ -14,7 +14,7 @@ from archives import QUIETCT, denoise_command
 from real_data import SCAN, processor
 from tables import timed, verdict
 
-from quietct.quality.index import IndexRow, render_index
+from quietct.pages.index import IndexRow, render_index
 
 INDEXED = 10_000
 

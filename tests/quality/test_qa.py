@@ -16,8 +16,8 @@ from quietct.phantom.dicom import write_series
 from quietct.phantom.simulation import simulate
 from quietct.quality.transfer import distances_mm
 from quietct_actors.cli import main
+from tests.pages.test_report import MARKUP
 from tests.quality.test_measures import gaussian_falls_to
-from tests.quality.test_report import MARKUP
 
 BLUR_MM, NOISE_HU, PIXEL_MM = 0.6, 4.0, 0.5
 INSERTS = {-1000: (90.3, 100), -90: (95, 205.6), 240: (200.5, 100.2), 850: (210, 200)}

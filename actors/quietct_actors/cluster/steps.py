@@ -13,8 +13,8 @@ from quietct.outputs.draft import Draft
 from quietct.outputs.manifest import SUFFIX, Plan, checksum
 from quietct.outputs.model_file import load_model, model_from_bytes, model_to_bytes
 from quietct.outputs.ome_zarr import Pyramid
-from quietct.outputs.pages import write_report, write_thumbnail
 from quietct.outputs.result import Result
+from quietct.pages.report import write_report, write_thumbnail
 from quietct.quality.checks import Assessment
 from quietct.reuse import reuse_model
 from quietct.storage import remove, writing

@@ -43,7 +43,7 @@ News = int | Outcome[Any] | ScanError | OutageError
 def load(method: str) -> None:
     """Load all that the steps need."""
     import_module("quietct_actors.cluster.steps")
-    import_module("quietct.quality.report")
+    import_module("quietct.pages.report")
     _prepare(method)
 
 

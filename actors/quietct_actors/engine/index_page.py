@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from upath import UPath
 
-from quietct.quality.index import IndexRow, render_index
+from quietct.pages.index import IndexRow, render_index
 from quietct.storage import list_names, write_file
 from quietct_actors.engine.record import Record
 

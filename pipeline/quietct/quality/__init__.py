@@ -1,1 +1,1 @@
-"""How good a result is: scores, physicists' measures, self-checks, and the pages that show them."""
+"""How good a result is: scores, physicists' measures and self-checks."""

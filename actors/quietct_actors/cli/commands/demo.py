@@ -20,9 +20,9 @@ def demo(folder: Path) -> None:
     with running_ray():
         from quietct.outputs.companions import Companions
         from quietct.outputs.result import Result
+        from quietct.pages.pictures import triptych
         from quietct.phantom.dicom import write_series
         from quietct.phantom.simulation import simulate
-        from quietct.quality.pictures import triptych
         from quietct.quality.scores import score
         from quietct_actors.cluster.recipe import Recipe
         from quietct_actors.engine.batch import denoise_archive

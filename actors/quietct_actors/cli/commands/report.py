@@ -16,8 +16,8 @@ def report(out: str, redo: bool) -> None:
     from quietct.errors import InputError
     from quietct.outputs.companions import Companions
     from quietct.outputs.manifest import SUFFIX
-    from quietct.outputs.pages import write_report, write_thumbnail
     from quietct.outputs.result import Result
+    from quietct.pages.report import write_report, write_thumbnail
     from quietct.storage import locate, storage_faults
     from quietct_actors.engine.feeder import find_source
     from quietct_actors.engine.index_page import write_index

@@ -10,6 +10,8 @@ import numpy as np
 
 from quietct.dtypes import Floats, Mask
 from quietct.errors import InputError
+from quietct.pages.pictures import WINDOWS_HU, data_url, windowed
+from quietct.pages.render import render_page
 from quietct.quality.lesions import (
     Lesion,
     Site,
@@ -18,8 +20,6 @@ from quietct.quality.lesions import (
     find_sites,
     insert_lesions,
 )
-from quietct.quality.page import render_page
-from quietct.quality.pictures import WINDOWS_HU, data_url, windowed
 from quietct.quality.qa.runs import Variants, denoise_slices, learn_variants
 from quietct.slab import read_sample
 from quietct.volume import Layout, Volume

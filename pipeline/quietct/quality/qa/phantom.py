@@ -9,11 +9,11 @@ import numpy as np
 
 from quietct.dtypes import Doubles, Floats
 from quietct.errors import InputError
+from quietct.pages.pictures import data_url, windowed
+from quietct.pages.plots import Plot, spectrum_plot
+from quietct.pages.render import render_page
 from quietct.quality.lesions import Site, cut_squares
 from quietct.quality.observers import detectability
-from quietct.quality.page import render_page
-from quietct.quality.pictures import data_url, windowed
-from quietct.quality.plots import Plot, spectrum_plot
 from quietct.quality.qa.runs import Variants, denoise_slices, learn_variants, read_slices
 from quietct.quality.qa.survey import Insert, Section, Survey, survey_phantom
 from quietct.quality.spectrum import PixelMm, Spectrum, noise_power_spectrum

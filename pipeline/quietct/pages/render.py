@@ -27,7 +27,7 @@ def render_page(name: str, *, scripted: bool, **context: object) -> str:
 @cache
 def _templates() -> jinja2.Environment:
     return jinja2.Environment(
-        loader=jinja2.PackageLoader("quietct.quality"),
+        loader=jinja2.PackageLoader("quietct.pages"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -7,19 +7,24 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from upath import UPath
 
 from quietct.errors import InputError
 from quietct.methods.method import Model
 from quietct.methods.mosaic import dictionaries, draw_atoms
 from quietct.noise.estimate import estimate_noise
+from quietct.outputs.companions import Companions
+from quietct.outputs.result import Result
+from quietct.pages.pictures import HEAT, WINDOWS_HU, data_url, heat_map, thumbnail
+from quietct.pages.plots import Plot, spectrum_plot
+from quietct.pages.render import render_page
+from quietct.pages.views import View, axial_views, coronal_views, pack_within_budget
 from quietct.quality.blocks import Blocks
 from quietct.quality.checks import LEAK_LIMIT, SHIFT_LIMITS_HU, assess
-from quietct.quality.page import render_page
-from quietct.quality.pictures import HEAT, WINDOWS_HU, data_url, heat_map
-from quietct.quality.plots import Plot, spectrum_plot
 from quietct.quality.slices import SliceMeasures
 from quietct.quality.spectrum import PixelMm, Spectrum, noise_power_spectrum
-from quietct.quality.views import View, axial_views, coronal_views, pack_within_budget
+from quietct.sources.scan import Scan
+from quietct.storage import make_folder, write_file
 from quietct.volume import Volume
 
 # Enough to show what was learned, however large the dictionaries were asked to be.
@@ -40,6 +45,30 @@ class Evidence:
     description: str = ""
     kernel: str = ""
     burned_in: frozenset[int] = frozenset()
+
+
+def write_report(scan: Scan, result: Result) -> UPath:
+    evidence = Evidence(
+        name=result.name,
+        before=scan,
+        after=result,
+        model=result.model(),
+        measures=result.measures(),
+        timings_s=result.manifest.seconds,
+        description=scan.series.title,
+        kernel=scan.series.kernel,
+        burned_in=scan.burned_in,
+    )
+    file = Companions(result.path.parent, result.name).report
+    write_file(file, render_report(evidence).encode(errors="replace"))
+    return file
+
+
+def write_thumbnail(scan: Scan, result: Result) -> None:
+    if picture := thumbnail(result, scan.burned_in):
+        file = Companions(result.path.parent, result.name).thumbnail
+        make_folder(file.parent)
+        write_file(file, picture)
 
 
 def render_report(evidence: Evidence) -> str:

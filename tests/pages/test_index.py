@@ -3,9 +3,9 @@ import pytest
 from playwright.sync_api import expect
 
 from quietct.array_volume import ArrayVolume
-from quietct.quality.index import IndexRow, render_index
-from quietct.quality.pictures import thumbnail
-from tests.quality.test_report import MARKUP
+from quietct.pages.index import IndexRow, render_index
+from quietct.pages.pictures import thumbnail
+from tests.pages.test_report import MARKUP
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ from scipy import ndimage
 
 from quietct.array_volume import ArrayVolume
 from quietct.methods.method import Model, Settings
+from quietct.pages.pictures import thumbnail
+from quietct.pages.report import Evidence, render_report
+from quietct.pages.views import BLANK_HU, coronal_views
 from quietct.phantom.simulation import simulate
-from quietct.quality.pictures import thumbnail
-from quietct.quality.report import Evidence, render_report
 from quietct.quality.slices import measure_slices
-from quietct.quality.views import BLANK_HU, coronal_views
 
 MARKUP = '</script><img src=x onerror="alert(1)"><b id="planted">{{ 7 * 7 }} & \'é\''
 PICTURES = "[...document.querySelectorAll('canvas')].map((canvas) => canvas.toDataURL()).join()"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from quietct.quality.page import render_page
+from quietct.pages.render import render_page
 
 
 @dataclass(frozen=True)
