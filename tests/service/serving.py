@@ -20,11 +20,11 @@ from pynetdicom import AE, evt
 from quietct import InputError
 from quietct.phantom.dicom import write_series
 from quietct.storage import locate
-from quietct_actors.engine.summary import Summary
 from quietct_actors.service.entity import tune_socket
 from quietct_actors.service.outgoing.sending import keep_answers
 from quietct_actors.service.serving import open_service
 from quietct_actors.service.settings_file import load_settings
+from quietct_actors.service.status import read_status
 from tests.archives import SPACING_MM, noisy_body
 from tests.in_process import InProcess
 from tests.runs import QUIETCT, wait_for
@@ -131,7 +131,7 @@ class _Served:
 
     def status(self):
         with suppress(InputError):
-            return Summary.read(locate(self.out)).as_json()
+            return read_status(locate(self.out)).as_json()
         return {"scans": [], "counts": {}, "deliveries": [], "alerts": []}
 
     def results(self):

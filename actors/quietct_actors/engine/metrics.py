@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
-from typing import Literal, get_args
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from prometheus_client import (
@@ -22,13 +21,9 @@ from quietct.errors import InputError
 from quietct.quality.checks import CHECKS
 from quietct_actors.cluster.faults import FAILURES
 from quietct_actors.cluster.stopwatch import STAGES
-from quietct_actors.engine.alerts import KINDS
 from quietct_actors.engine.record import Record
 
 _NOISE_BUCKETS_HU = (2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
-_DELIVERY_BUCKETS_S = (5, 15, 30, 60, 75, 90, 120, 180, 300, 600, 1800, 3600, 14_400, 86_400)
-Refusal = Literal["sender", "damaged", "too_large", "disk"]
-Source = Literal["dicom", "folder"]
 # Gives the reason that it fails, if it does.
 Probe = Callable[[], str | None]
 
@@ -99,36 +94,6 @@ class Metrics:
 
     def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
         return Gauge(f"quietct_{name}", meaning, labels, registry=self.registry)
-
-
-class ServiceMetrics(Metrics):
-    def __init__(self) -> None:
-        super().__init__()
-        sources, outcomes = get_args(Source), ("delivered", "retried", "parked")
-        self._files = self._counter("received_files", "Files taken in", source=sources)
-        self._bytes = self._counter("received_bytes", "Bytes taken in", source=sources)
-        self.refused = self._counter("refused", "Senders and objects", reason=get_args(Refusal))
-        self.sent_images = self._counter("sent_images", "Images that a destination took")
-        self.sent_bytes = self._counter("sent_bytes", "Bytes that a destination took")
-        self.deliveries = self._counter("deliveries", "Attempts to deliver", outcome=outcomes)
-        self.ready = self._gauge("ready", "1 while /readyz passes")
-        self.settling = self._gauge("settling_series", "Series that may still be arriving")
-        self.deliveries_waiting = self._gauge("deliveries_waiting", "Deliveries not yet made")
-        self.oldest_delivery = self._gauge("oldest_delivery_wait_seconds", "Age of the oldest")
-        self.free = self._gauge("free_disk_bytes", "Free space", "place")
-        self.min_free = self._gauge("min_free_disk_bytes", "Below this, senders are refused")
-        self.folders_missing = self._gauge("watched_folders_missing", "Folders out of reach")
-        self.attention = self._gauge("attention", f"Open alerts: {', '.join(KINDS)}", "kind")
-        self.delivery_seconds = Histogram(
-            "quietct_delivery_seconds",
-            "From a fresh scan's last file to the delivery of its result",
-            buckets=_DELIVERY_BUCKETS_S,
-            registry=self.registry,
-        )
-
-    def count_received(self, source: Source, size: int) -> None:
-        self._files.labels(source).inc()
-        self._bytes.labels(source).inc(size)
 
 
 def _with_probes(metrics: WSGIApplication, probes: Mapping[str, Probe]) -> WSGIApplication:

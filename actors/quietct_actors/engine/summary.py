@@ -7,18 +7,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any, Self, TextIO
+from typing import Any, Protocol, Self, TextIO
 
 from upath import UPath
 
 from quietct.errors import InputError
 from quietct.storage import list_names
 from quietct_actors.cluster.places import Places
-from quietct_actors.engine.alerts import Alert
-from quietct_actors.engine.delivery import UNDELIVERED, Delivery
 from quietct_actors.engine.journal import check_format, read_journal
 from quietct_actors.engine.lease import LAPSE_S, Holder, Progress, read_lease
-from quietct_actors.engine.record import Line, Record
+from quietct_actors.engine.record import Record
 
 COLUMNS = (
     *("name", "state", "study_uid", "series_uid", "source", "description", "kernel"),
@@ -28,15 +26,24 @@ COLUMNS = (
 _SHOWN_LINES = 10
 
 
+class ServicePart(Protocol):
+    """What a service adds to the summary of its OUT."""
+
+    def delivery_states(self) -> dict[str, str]:
+        """The states of each result's deliveries, by its name."""
+
+    def as_json(self) -> dict[str, Any]: ...
+
+    def lines(self, running: bool) -> Iterator[str]: ...
+
+
 @dataclass(frozen=True)
 class Summary:
     out: UPath
     records: list[Record]
     damaged: frozenset[str]
     holder: Holder | None
-    is_served: bool
-    deliveries: list[Delivery]
-    alerts: list[Alert]
+    service: ServicePart | None = None
 
     @classmethod
     def read(cls, out: UPath) -> Self:
@@ -44,15 +51,11 @@ class Summary:
             raise InputError(f"{out} holds no run of quietct: give the OUT of `denoise` or `serve`")
         journal = read_journal(Places(out).journal, Record)
         records = sorted(journal.values(), key=lambda record: record.source)
-        service = Places(out).service
         return cls(
             out,
             records,
             frozenset(list_names(Places(out).damaged)),
             read_lease(out)[1],
-            bool(list_names(service.beginnings)),
-            list(read_journal(service.deliveries, Delivery).values()),
-            list(read_journal(service.alerts, Alert).values()),
         )
 
     @property
@@ -63,9 +66,8 @@ class Summary:
         return time.time() - self.holder.renewed_at < LAPSE_S if alive is None else alive
 
     def rows(self) -> Iterator[dict[str, Any]]:
-        running, deliveries = self.running, defaultdict(set)
-        for delivery in self.deliveries:
-            deliveries[delivery.name].add(delivery.state)
+        running = self.running
+        deliveries = self.service.delivery_states() if self.service else {}
         for record in self.records:
             state: str = record.state
             if record.name in self.damaged:
@@ -77,7 +79,7 @@ class Summary:
                 "name": record.name or record.key,
                 "state": state,
                 "result": result,
-                "delivery": " ".join(sorted(deliveries[record.name])),
+                "delivery": deliveries.get(record.name, ""),
             }
 
     def as_json(self) -> dict[str, Any]:
@@ -90,8 +92,7 @@ class Summary:
             **vars(progress),
             "seconds_left": progress.seconds_left,
             "scans": [{name: row[name] for name in (*COLUMNS, "seconds")} for row in rows],
-            "deliveries": [_public(delivery) for delivery in self.deliveries],
-            "alerts": [_public(alert) for alert in self.alerts],
+            **(self.service.as_json() if self.service else {"deliveries": [], "alerts": []}),
         }
 
     def write_csv(self, stream: TextIO) -> None:
@@ -109,13 +110,13 @@ class Summary:
             yield f"Running on {self.holder.host}: {describe_progress(progress)}"
         elif progress.slices_done:
             yield f"Last run: {describe_progress(replace(progress, paused=None))}"
-        if self.is_served and counts["damaged"]:
+        if self.service and counts["damaged"]:
             yield "The service repairs a damaged result if its scan and settings are as they were."
         if not self.running and (counts["waiting"] or counts["damaged"]):
-            command = "serve" if self.is_served else "denoise"
+            command = "serve" if self.service else "denoise"
             yield f"Not finished: run the same `quietct {command}` command again."
-        if self.is_served:
-            yield from map(printable, self._service_lines())
+        if self.service:
+            yield from map(printable, self.service.lines(self.running))
         for flag, count in Counter(flag for row in rows for flag in row["flags"]).most_common():
             yield f"Flagged {flag}: {count}"
         failures = defaultdict(list)
@@ -124,21 +125,7 @@ class Summary:
                 failures[row["failure"]].append(row)
         for kind, failed in failures.items():
             yield f"Failed, {kind}: {len(failed)}"
-            yield from _first_few([explain(row["source"], row["reason"]) for row in failed])
-
-    def _service_lines(self) -> Iterator[str]:
-        if not self.running:
-            yield "The service is not running."
-        elif settling := self._progress().series_settling:
-            yield f"Series still arriving: {settling}"
-        if counts := Counter(delivery.state for delivery in self.deliveries):
-            yield "Deliveries: " + ", ".join(f"{n} {state}" for state, n in sorted(counts.items()))
-        outstanding = (one for one in self.deliveries if one.state in UNDELIVERED)
-        by_age = sorted(outstanding, key=lambda delivery: delivery.queued_at)
-        yield from _first_few([_describe_delivery(delivery) for delivery in by_age])
-        if self.alerts:
-            yield f"Alerts: {len(self.alerts)} (`quietct resend` acts on one, or dismisses it)"
-            yield from _first_few([f"{a.kind} {a.name}: {a.message}" for a in self.alerts])
+            yield from first_few([explain(row["source"], row["reason"]) for row in failed])
 
     def _progress(self) -> Progress:
         return self.holder.progress if self.holder else Progress()
@@ -155,21 +142,10 @@ def describe_progress(progress: Progress) -> str:
     return ", ".join(parts)
 
 
-def _describe_delivery(delivery: Delivery) -> str:
-    age = timedelta(seconds=max(round(time.time() - delivery.queued_at), 0))
-    facts = f"{delivery.state} for {age}, {delivery.sent} of {delivery.images} images sent"
-    reason = f": {delivery.reason}" if delivery.reason else ""
-    return f"{delivery.name} to {delivery.destination}, {facts}{reason}"
-
-
-def _first_few(lines: list[str]) -> Iterator[str]:
+def first_few(lines: list[str]) -> Iterator[str]:
     yield from (f"  {line}" for line in lines[:_SHOWN_LINES])
     if len(lines) > _SHOWN_LINES:
         yield "  and more, which --json lists"
-
-
-def _public(line: Line) -> dict[str, object]:
-    return {name: value for name, value in vars(line).items() if name != "key"}
 
 
 def explain(source: str, reason: str) -> str:

@@ -8,9 +8,9 @@ from quietct.outputs.companions import Companions
 from quietct.storage import list_names
 from quietct_actors.cluster.places import Places
 from quietct_actors.engine.admission import find_record
-from quietct_actors.engine.alerts import KINDS, Alerts
 from quietct_actors.engine.index_page import write_index
 from quietct_actors.engine.record import Record
+from quietct_actors.service.alerts import KINDS, Alerts
 from quietct_actors.service.disks import Disks
 from quietct_actors.service.loop import Loop
 from quietct_actors.service.outgoing.requests import Request, publish_destinations, take_requests

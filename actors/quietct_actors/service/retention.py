@@ -10,7 +10,7 @@ from quietct.outputs.manifest import ROOT_FILE, SUFFIX
 from quietct.storage import remove
 from quietct_actors.engine.admission import find_record
 from quietct_actors.engine.archive import Archive
-from quietct_actors.engine.delivery import UNDELIVERED
+from quietct_actors.service.delivery import UNDELIVERED
 from quietct_actors.service.incoming.history import Histories
 from quietct_actors.service.incoming.inbox import Ending, Inbox
 from quietct_actors.service.incoming.spool import Spool

@@ -15,12 +15,11 @@ from quietct.errors import InputError
 from quietct.storage import is_local, locate, make_folder, remove_partial_files
 from quietct_actors.cluster.connection import Cluster, connect
 from quietct_actors.cluster.places import Places
-from quietct_actors.engine.alerts import KINDS, Alert, Alerts
 from quietct_actors.engine.archive import Archive, open_archive, state_file
-from quietct_actors.engine.delivery import Delivery
 from quietct_actors.engine.ledger import Ledger
-from quietct_actors.engine.metrics import ServiceMetrics
 from quietct_actors.engine.outages import is_of_storage
+from quietct_actors.service.alerts import KINDS, Alert, Alerts
+from quietct_actors.service.delivery import Delivery
 from quietct_actors.service.disks import Disks
 from quietct_actors.service.housekeeping import Housekeeping
 from quietct_actors.service.incoming.beginnings import Beginnings
@@ -33,6 +32,7 @@ from quietct_actors.service.incoming.revisions import Revisions
 from quietct_actors.service.incoming.spool import Spool
 from quietct_actors.service.incoming.watcher import Watcher
 from quietct_actors.service.loop import Loop
+from quietct_actors.service.metrics import ServiceMetrics
 from quietct_actors.service.outgoing.courier import Courier
 from quietct_actors.service.outgoing.outbox import Outbox
 from quietct_actors.service.retention import Expiry

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from quietct_actors.engine.summary import Summary
+    from quietct_actors.service.status import ServiceStatus
 
 
 @click.command()
@@ -27,23 +27,24 @@ def resend(
     from quietct.storage import locate, storage_faults
     from quietct_actors.engine.summary import Summary
     from quietct_actors.service.outgoing.requests import Request, known_destinations
+    from quietct_actors.service.status import ServiceStatus
 
     if not (names or parked or failed):
         raise click.UsageError("give a NAME, --parked or --failed")
     place = locate(out)
     try:
         summary = Summary.read(place)
+        if not (service := ServiceStatus.read(summary)):
+            raise InputError(f"{out} has never had a service: start `quietct serve` on it first")
         known = {record.name or record.key for record in summary.records}
-        known |= {alert.name for alert in summary.alerts if dismiss}
+        known |= {alert.name for alert in service.alerts if dismiss}
         chosen = [_name_in(text) for text in names]
         if unknown := [name for name in chosen if name not in known]:
             raise InputError(f"{out} has no {unknown[0]}: `quietct status --csv` lists the names")
-        if not summary.is_served:
-            raise InputError(f"{out} has never had a service: start `quietct serve` on it first")
         if not dismiss:
-            _check_sendable(summary, chosen, to, known_destinations(place))
-        chosen += [one.name for one in summary.deliveries if parked and one.state == "parked"]
-        chosen += [one.name for one in summary.alerts if failed and one.kind == "failed"]
+            _check_sendable(service, chosen, to, known_destinations(place))
+        chosen += [one.name for one in service.deliveries if parked and one.state == "parked"]
+        chosen += [one.name for one in service.alerts if failed and one.kind == "failed"]
         for name in dict.fromkeys(chosen):
             Request("dismiss" if dismiss else "resend", name, to).leave(place)
             click.echo(name)
@@ -55,14 +56,16 @@ def resend(
         click.echo("The service is not running. It will do this when it starts.", err=True)
 
 
-def _check_sendable(summary: "Summary", names: list[str], to: str | None, known: list[str]) -> None:
+def _check_sendable(
+    service: "ServiceStatus", names: list[str], to: str | None, known: list[str]
+) -> None:
     from quietct.errors import InputError
-    from quietct_actors.engine.delivery import CORRECTED
+    from quietct_actors.service.delivery import CORRECTED
 
     if to and to not in known:
         raise InputError(f"--to is {to}: the service has {', '.join(known) or 'no destination'}")
-    stale = {one.name for one in summary.deliveries if one.reason == CORRECTED}
-    stale |= {alert.name for alert in summary.alerts if alert.kind == "stale"}
+    stale = {one.name for one in service.deliveries if one.reason == CORRECTED}
+    stale |= {alert.name for alert in service.alerts if alert.kind == "stale"}
     if not to and (refused := stale.intersection(names)):
         raise InputError(
             f"{min(refused)} is stale, and may be under the wrong patient: "

@@ -23,14 +23,14 @@ def status(out: str, as_json: bool, as_csv: bool, verify: bool) -> None:
     """Say how far the scans in OUT have got, during or after a run."""
     from quietct.errors import InputError
     from quietct.storage import locate, storage_faults
-    from quietct_actors.engine.summary import Summary
+    from quietct_actors.service.status import read_status
 
     if as_json and as_csv:
         raise click.UsageError("give --json or --csv, not both")
     place = locate(out)
     try:
-        damaged = verify and _verify(Summary.read(place))
-        summary = Summary.read(place)
+        damaged = verify and _verify(read_status(place))
+        summary = read_status(place)
     except storage_faults() as error:
         raise InputError(
             f"cannot use the records in {out}, which are its owner's: {error}"

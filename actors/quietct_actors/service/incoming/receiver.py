@@ -16,11 +16,11 @@ from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
 from quietct.errors import InputError
 from quietct.sources.files import Damaged
-from quietct_actors.engine.metrics import Refusal, ServiceMetrics
 from quietct_actors.engine.outages import cause_of, is_of_storage
 from quietct_actors.service.disks import Disks
 from quietct_actors.service.entity import PDU_BYTES, VERIFICATION, application_entity, tune_socket
 from quietct_actors.service.incoming.spool import Spool
+from quietct_actors.service.metrics import Refusal, ServiceMetrics
 from quietct_actors.service.settings import ServiceSettings
 
 log = logging.getLogger(__name__)

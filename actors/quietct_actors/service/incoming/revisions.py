@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from quietct.sources.findings import digest
 from quietct.sources.scan import Scan
-from quietct_actors.engine.alerts import Alerts
-from quietct_actors.engine.delivery import CORRECTED
+from quietct_actors.service.alerts import Alerts
+from quietct_actors.service.delivery import CORRECTED
 from quietct_actors.service.incoming.history import Histories, History, Sighting, Version
 from quietct_actors.service.incoming.inbox import Arrival
 from quietct_actors.service.incoming.series import (

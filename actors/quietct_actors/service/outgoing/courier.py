@@ -11,10 +11,10 @@ from upath import UPath
 from quietct.outputs.companions import Companions
 from quietct.storage import list_names, storage_faults
 from quietct_actors.cluster.places import Places
-from quietct_actors.engine.delivery import Delivery
-from quietct_actors.engine.metrics import ServiceMetrics
 from quietct_actors.engine.outages import cause_of
+from quietct_actors.service.delivery import Delivery
 from quietct_actors.service.loop import Loop
+from quietct_actors.service.metrics import ServiceMetrics
 from quietct_actors.service.outgoing.outbox import Outbox
 from quietct_actors.service.outgoing.sending import (
     DeliveryError,

@@ -9,10 +9,10 @@ from math import inf
 from typing import Any
 
 from quietct.quality.checks import IMAGE_CHECKS
-from quietct_actors.engine.alerts import Alerts
-from quietct_actors.engine.delivery import UNDELIVERED, Delivery
 from quietct_actors.engine.ledger import Ledger
 from quietct_actors.engine.record import Record
+from quietct_actors.service.alerts import Alerts
+from quietct_actors.service.delivery import UNDELIVERED, Delivery
 
 log = logging.getLogger(__name__)
 
