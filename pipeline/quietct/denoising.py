@@ -4,6 +4,7 @@ Callers keep BLAS on one thread, because a threaded sum rounds differently.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,16 @@ def learn_model(volume: Volume, name: str, settings: Settings, spread: Spread = 
     return Model(name, settings, method.learn(sample, settings, spread))
 
 
+def prepare_model(model: Model[Any]) -> Model[Any]:
+    """The model with its dictionaries ready for coding: whitened, with Gram matrices and bases.
+
+    It pickles, and applying it only reads its arrays, so threads and processes can share one.
+    """
+    if model.prepared is not None:
+        return model
+    return replace(model, prepared=find_method(model.method).prepare(model))
+
+
 def apply_model(
     volume: Volume, model: Model[Any], slices: range
 ) -> Iterator[tuple[range, Floats, Floats, Mask]]:
@@ -33,6 +44,7 @@ def apply_model(
     """
     method = find_method(model.method)
     _check_size(volume.layout, model.method, model.settings)
+    model = prepare_model(model)
     for slab, before in read_slabs(volume, slices, method.halo(model)):
         after = method.apply(model, slab) if model.settings.strength else before.copy()
         for z, old, new, padding in zip(

@@ -1,7 +1,7 @@
 """What every method is made of: settings, `learn`, `apply` and a halo."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import pydantic
@@ -45,11 +45,28 @@ S = TypeVar("S", bound=Settings)
 
 @dataclass(frozen=True)
 class Model(Generic[S]):
-    """What a method learned from a scan, as plain arrays, with the settings to apply it by."""
+    """What a method learned from a scan, as plain arrays, with the settings to apply it by.
+
+    `learn` and `load_model` give one; `denoise` and `save_model` take it.
+
+    Attributes:
+        method: The method's name.
+        settings: Its settings, defaults included.
+        arrays: The dictionaries and the description of the noise, by name.
+        prepared: What the method works out from the rest before it can code a patch, if that has
+            been done ahead. It is never stored.
+
+    Examples:
+        >>> import quietct
+        >>> model = quietct.learn(quietct.simulate(size=64).noisy)
+        >>> model.method, model.arrays["structure_atoms"].shape[1:]
+        ('adaptive', (8, 8))
+    """
 
     method: str
     settings: S
     arrays: Arrays
+    prepared: Any = field(default=None, repr=False, compare=False)
 
 
 class Spread(Protocol):
@@ -68,6 +85,7 @@ class Method(Generic[S]):
     `halo` of it. `sample_halo` is how many neighbours `learn` needs beside each sampled slice.
     `version` goes up whenever the same scan and settings would give other pixels. `measure` gives
     the arrays that describe one scan's noise, which are made afresh when a model is reused.
+    `prepare` does once what every slab would repeat; `apply` finds its outcome in `model.prepared`.
     """
 
     summary: str
@@ -79,3 +97,4 @@ class Method(Generic[S]):
     halo: Callable[[Model[S]], int] = lambda _: 0
     sample_halo: int = 0
     measure: Callable[[Sample, S], Arrays] = lambda *_: {}
+    prepare: Callable[[Model[S]], object] = lambda _: None
