@@ -137,6 +137,7 @@ class _Adapter(HTTPAdapter):
 
 
 def _first_cause(error: BaseException) -> BaseException:
-    while not isinstance(error, ssl.SSLError) and (cause := error.__cause__ or error.__context__):
-        error = cause
-    return error
+    """The socket's own error, which requests and urllib3 wrap in several of theirs."""
+    inner = (one for one in (error.__cause__, *error.args) if isinstance(one, BaseException))
+    cause = next(inner, None)
+    return error if cause is None or isinstance(error, ssl.SSLError) else _first_cause(cause)
