@@ -48,4 +48,4 @@ def _denoise_a_scrap(method: str) -> None:
     volume = ArrayVolume.of(hu, padding=np.eye(64, dtype=bool))
     model = learn_model(volume, method, find_method(method).settings())
     for _, before, after, padding in apply_model(volume, model, range(len(hu))):
-        measure_slices(before, after, padding)
+        measure_slices(before, after, padding, (1.0, 1.0))

@@ -20,7 +20,7 @@ PICTURES = "[...document.querySelectorAll('canvas')].map((canvas) => canvas.toDa
 def evidence_of(before, after, spacing_mm=(2, 1.4, 1.4), **more):
     atoms = np.random.default_rng(0).normal(size=(20, 3, 6, 6))
     model = Model("adaptive", Settings(), {"structure_atoms": atoms})
-    measures = measure_slices(before, after, np.zeros(before.shape, bool))
+    measures = measure_slices(before, after, np.zeros(before.shape, bool), spacing_mm[1:])
     volumes = ArrayVolume.of(before, spacing_mm), ArrayVolume.of(after, spacing_mm)
     return Evidence("series-1", *volumes, model, measures, {"learn": 1.25}, **more)
 
@@ -104,7 +104,7 @@ def test_slices_with_burned_in_text_leave_no_trace(evidence, burned_in):
     written = clean.before.hu.copy()
     written[list(burned_in), 100:160] = 3000
     volume = replace(clean.before, hu=written)
-    marked = measure_slices(written, written, np.zeros(written.shape, bool))
+    marked = measure_slices(written, written, np.zeros(written.shape, bool), (1.4, 1.4))
     measures = [
         each.model_copy(update={"rows": marked[z].rows}) if z in burned_in else each
         for z, each in enumerate(clean.measures)
@@ -129,7 +129,7 @@ def test_the_coronal_view_is_to_scale_with_the_last_slice_on_top():
     positions_mm = [0, 1, 2, 3, 4, 14, 15, 16, 17, 18]
     z, y, _ = np.indices((10, 10, 20), np.float32)
     layout = ArrayVolume.of(z, (0.5, 0.5), positions_mm).layout
-    views = coronal_views(measure_slices(z, y, z < 0), layout, ())
+    views = coronal_views(measure_slices(z, y, z < 0, (0.5, 0.5)), layout, ())
     for row, view in zip((4, 5, 6), views, strict=True):
         assert view.before[:, 0].tolist() == [9, 7, 5, *[BLANK_HU] * 4, 4, 2, 0]
         assert (view.after[0] == row).all()

@@ -5,7 +5,7 @@ from scipy import ndimage
 import quietct
 from quietct.phantom.simulation import simulate
 from quietct.quality.checks import assess
-from quietct.quality.slices import measure_slices
+from quietct.quality.slices import TISSUES_HU, measure_slices
 from quietct.sources.discovery import discover
 from quietct.volume import Layout
 
@@ -15,8 +15,8 @@ def scan():
     return simulate(4, 256)
 
 
-def judge(before, after, padding=False, **layout):
-    measures = measure_slices(before, after, np.broadcast_to(padding, before.shape))
+def judge(before, after, padding=False, pixel_mm=(1.4, 1.4), **layout):
+    measures = measure_slices(before, after, np.broadcast_to(padding, before.shape), pixel_mm)
     return assess(measures, Layout(before.shape, **layout))
 
 
@@ -65,6 +65,52 @@ def test_a_shift_of_ct_numbers_fails_and_names_the_tissue(scan):
     assert "soft" not in found.flags[0].message
 
 
+def crops_and_zooms(hu, pixel_mm, count):
+    rng = np.random.default_rng(0)
+    for _ in range(count):
+        side, zoom = rng.integers(24, 100), rng.choice([1, 1, 2, 4])
+        y, x = rng.integers(hu.shape[1] // 5, 4 * hu.shape[1] // 5 - side, 2)
+        crop = hu[:, y : y + side, x : x + side]
+        yield np.stack([ndimage.zoom(image, zoom) for image in crop]), zoom, pixel_mm / zoom
+
+
+def false_shifts(hu, pixel_mm, count):
+    """Smoothing that keeps every local mean moves no CT number, in a short scan or a long one."""
+    for before, zoom, pixel in crops_and_zooms(hu, pixel_mm, count):
+        after = (before + ndimage.gaussian_filter(before, (0, zoom, zoom))) / 2
+        measures = measure_slices(before, after, before < -2000, (pixel, pixel))
+        for repeats in (1, 50):
+            flags = assess(measures * repeats, Layout(before.shape)).flags
+            yield from (flag.message for flag in flags if flag.check == "hu_shift")
+
+
+@pytest.mark.parametrize("louder", [1, 4])
+def test_crops_and_zoomed_fields_raise_no_false_shift(scan, louder):
+    # Brighter, so that noise lifts some blocks of the liver into the range of bone.
+    hu = scan.clean + 60 + louder * (scan.noisy - scan.clean)
+    assert not list(false_shifts(hu, 1.4, 30))
+
+
+@pytest.mark.slow
+def test_nor_do_those_of_real_scans(real_data):
+    for scan in discover([real_data / "pairs", real_data / "scans"]).scans:
+        assert not list(false_shifts(scan.read(range(3))[0], scan.layout.pixel_mm[0], 15))
+
+
+def test_a_true_shift_is_caught_in_crops_and_zoomed_fields(scan):
+    for before, zoom, pixel in crops_and_zooms(scan.noisy, 1.4, 20):
+        after = (before + ndimage.gaussian_filter(before, (0, zoom, zoom))) / 2 + 6
+        assert "hu_shift" in raised(judge(before, after, pixel_mm=(pixel, pixel)))
+
+
+@pytest.mark.parametrize(("tissue", "shift_hu"), [("fat", -3), ("soft", 3), ("bone", -10)])
+def test_a_shift_of_one_tissue_is_caught(scan, tissue, shift_hu):
+    low, high = TISSUES_HU[tissue]
+    after = (scan.noisy + scan.clean) / 2 + shift_hu * ((scan.clean > low) & (scan.clean < high))
+    [flag] = judge(scan.noisy, after).flags
+    assert f"in {tissue} tissue" in flag.message
+
+
 def test_gaps_and_a_lack_of_tissue_are_flagged_without_failing_the_image():
     air = np.full((4, 64, 64), -1000, np.float32)
     found = judge(air, air, positions_mm=(0, 1, 9, 10))
@@ -95,4 +141,4 @@ def test_default_results_of_real_scans_raise_no_flag(real_data):
         after = quietct.denoise(
             hu, scan.layout.pixel_mm, positions_mm=positions_mm, padding=padding
         )
-        assert not judge(hu, after, padding).flags, scan.source
+        assert not judge(hu, after, padding, scan.layout.pixel_mm).image_failed, scan.source

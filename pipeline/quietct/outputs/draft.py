@@ -159,7 +159,7 @@ class Draft:
             files=files,
             source=checksum(np.ascontiguousarray(before).data),
             model=model_checksum,
-            measures=measure_slices(before, after, padding),
+            measures=measure_slices(before, after, padding, self.scan.geometry.pixel_mm),
             seconds=seconds,
         )
         write_file(self.path / shard_record_name(shard), record.model_dump_json().encode())

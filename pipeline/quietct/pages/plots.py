@@ -47,7 +47,7 @@ class Plot:
 
 
 def spectrum_plot(spectra: Mapping[str, Spectrum], length: str = "mm") -> Plot:
-    curves = {name: (s.frequencies_per_mm, s.power_hu2_mm2) for name, s in spectra.items()}
+    curves = {name: spectrum.curve() for name, spectrum in spectra.items()}
     return Plot.of(f"Spatial frequency (1/{length})", f"Noise power (HU² {length}²)", curves)
 
 

@@ -19,10 +19,9 @@ from quietct.pages.pictures import HEAT, WINDOWS_HU, data_url, heat_map, thumbna
 from quietct.pages.plots import Plot, spectrum_plot
 from quietct.pages.render import render_page
 from quietct.pages.views import View, axial_views, coronal_views, pack_within_budget
-from quietct.quality.blocks import Blocks
 from quietct.quality.checks import LEAK_LIMIT, SHIFT_LIMITS_HU, assess
-from quietct.quality.slices import SliceMeasures
-from quietct.quality.spectrum import PixelMm, Spectrum, noise_power_spectrum
+from quietct.quality.slices import SliceMeasures, typical_slices
+from quietct.quality.spectrum import PixelMm, Spectrum
 from quietct.sources.scan import Scan
 from quietct.storage import make_folder, write_file
 from quietct.volume import Volume
@@ -75,7 +74,7 @@ def render_report(evidence: Evidence) -> str:
     """The report as one HTML page."""
     layout = evidence.before.layout
     axial = axial_views(evidence.before, evidence.after, evidence.burned_in)
-    spectra = _spectra(axial, layout.pixel_mm or (1, 1))
+    spectra = _spectra(evidence.measures, layout.pixel_mm or (1, 1))
     views = noise_map = None
     if axial:
         coronal = coronal_views(evidence.measures, layout, evidence.burned_in)
@@ -106,15 +105,16 @@ def _noise_plot(measures: Sequence[SliceMeasures]) -> Plot:
     return Plot.of("Slice (number)", "Noise (HU)", curves)
 
 
-def _spectra(views: list[View], pixel_mm: PixelMm) -> dict[str, Spectrum]:
-    squares = []
-    for view in views:
-        blocks = Blocks.of(view.before, view.after, view.padding)
-        corners, side = np.argwhere(blocks.flat_squares), 2 * blocks.side
-        for y, x in corners[:: len(corners) // 100 + 1] * blocks.side:
-            squares.append([hu[y : y + side, x : x + side] for hu in (view.before, view.after)])
-    stacks = zip(("Before", "After"), zip(*squares, strict=True), strict=False)
-    return {name: noise_power_spectrum(stack, pixel_mm) for name, stack in stacks}
+def _spectra(measures: Sequence[SliceMeasures], pixel_mm: PixelMm) -> dict[str, Spectrum]:
+    typical = [(each.rings, each.flat_blocks) for each in typical_slices(measures) if each.rings]
+    if not typical:
+        return {}
+    rings, weights = zip(*typical, strict=True)
+    before, after = np.average([each[1:] for each in rings], axis=0, weights=weights)
+    return {
+        "Before": Spectrum.from_rings(before, rings[0].side, pixel_mm),
+        "After": Spectrum.from_rings(after, rings[0].side, pixel_mm),
+    }
 
 
 def _noise_map(view: View) -> dict[str, object] | None:

@@ -10,7 +10,7 @@ from math import ceil
 import numpy as np
 
 from quietct.dtypes import Floats, Mask
-from quietct.quality.rows import kept_rows, unpack_rows, whole_hu
+from quietct.quality.lines import kept_lines, unpack_lines, whole_hu
 from quietct.quality.slices import SliceMeasures
 from quietct.slab import evenly
 from quietct.volume import Layout, Volume
@@ -79,12 +79,13 @@ def coronal_views(
         start_mm = positions[lower[-1]] + (layout.step_mm(lower) or 1) / 2
         stop_mm = positions[upper[0]] - (layout.step_mm(upper) or 1) / 2
         blank |= (heights > start_mm) & (heights < stop_mm)
-    images = np.stack([unpack_rows(measures[z].rows) for z in nearest], axis=2, dtype=np.float32)
+    lines = [unpack_lines(measures[z].rows, width) for z in nearest]
+    images = np.stack(lines, axis=2, dtype=np.float32)
     images[:, :, blank] = BLANK_HU
     aspect = positions[-1] * count / (count - 1) / (width * (layout.pixel_mm or (1, 1))[1])
     return [
         View(f"Coronal, row {row + 1}", before, after, np.zeros(before.shape, bool), aspect)
-        for row, before, after in zip(kept_rows(height), *images, strict=True)
+        for row, before, after in zip(kept_lines(height, width)[0], *images, strict=True)
     ]
 
 

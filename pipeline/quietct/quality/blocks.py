@@ -8,14 +8,20 @@ import numpy as np
 
 from quietct.dtypes import Doubles, Floats, Mask
 from quietct.jit import kernel
+from quietct.quality.spectrum import PixelMm
 
 # A block is 3 x 3 cells. Noise nearly cancels within a cell, and anatomy does not.
 CELLS = 3
+CELL_MM = 3.0
+CELL_PIXELS = (3, 20)
 SOFT_HU = (-200, 200)
 BODY_HU = -950
 # The flattest few squares show how coarse the noise itself is. Pure noise seldom passes this
 # multiple of that, so choosing the flat squares hardly biases what is measured in them.
 FLATTEST, MARGIN = 0.03, 1.8
+# Yet even the flattest may straddle an edge. No kernel's noise has cell means that vary by more
+# than this share of the variance within cells, with this much for faint anatomy.
+COARSEST, FAINT_HU = 0.7, 20.0
 
 
 @dataclass(frozen=True)
@@ -35,9 +41,8 @@ class Blocks:
     removed_structure: Doubles
 
     @classmethod
-    def of(cls, before: Floats, after: Floats, padding: Mask) -> Self:
-        # 12 pixels a side at 512: enough for a variance, and small enough to lie in one organ.
-        cell = max(2, round(np.sqrt(min(before.shape)) / 5.6))
+    def of(cls, before: Floats, after: Floats, padding: Mask, pixel_mm: PixelMm) -> Self:
+        cell = square_side(before.shape, pixel_mm) // (2 * CELLS)
         before, after = (np.require(image, np.float32, ["C", "W"]) for image in (before, after))
         padding = np.require(padding, bool, ["C", "W"])
         return cls(CELLS * cell, *_sum_blocks(before, after, padding, cell))
@@ -57,11 +62,13 @@ class Blocks:
 
         One block is too small to tell faint anatomy from noise. Only the input has a say.
         """
-        means, structure = _corners(self.mean_hu), _corners(self.structure).mean(axis=0)
+        means, fine = _corners(self.mean_hu), _corners(self.fine).mean(axis=0)
+        coarse = _corners(self.structure).mean(axis=0) + means.var(axis=0)
         soft: Mask = (means.min(axis=0) > SOFT_HU[0]) & (means.max(axis=0) < SOFT_HU[1])
+        soft &= coarse <= COARSEST * fine + FAINT_HU**2
         if not soft.any():
             return soft
-        share = (structure + means.var(axis=0)) / (_corners(self.fine).mean(axis=0) + 1e-3)
+        share = coarse / (fine + 1e-3)
         flat: Mask = soft & (share <= MARGIN * np.quantile(share[soft], FLATTEST) + 1e-3)
         return flat
 
@@ -71,6 +78,16 @@ class Blocks:
         rows, columns = self.mean_hu.shape
         flat: Mask = _corners(np.pad(self.flat_squares, 1)).max(axis=0)[:rows, :columns] > 0
         return flat
+
+
+def square_side(shape: tuple[int, ...], pixel_mm: PixelMm) -> int:
+    """The side in pixels of 2 x 2 blocks, in which noise is measured: about 18 mm.
+
+    That is enough for a spectrum and small enough to lie in one organ, however a slice is cropped
+    or zoomed.
+    """
+    cell = min(round(CELL_MM / max(pixel_mm)), min(shape[-2:]) // (4 * CELLS))
+    return 2 * CELLS * int(np.clip(cell, *CELL_PIXELS))
 
 
 def _corners(grid: Doubles | Mask) -> Doubles:

@@ -1,12 +1,12 @@
 """Self-checks: whether a result deserves a second look, judged without a reference."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 import pydantic
 
-from quietct.quality.slices import TISSUES_HU, SliceMeasures
+from quietct.quality.slices import TISSUES_HU, SliceMeasures, typical_slices
 from quietct.volume import Layout
 
 Check = Literal["anatomy_removed", "hu_shift", "weak_noise_estimate", "gaps"]
@@ -16,8 +16,10 @@ IMAGE_CHECKS: tuple[Check, ...] = ("anatomy_removed", "hu_shift")
 # Default results of real scans reach 0.7, and taking out every trace of noise up to 0.8.
 LEAK_LIMIT = 0.9
 SHIFT_LIMITS_HU = {"lung": 3.0, "fat": 1.0, "soft": 1.0, "bone": 3.0}
-# The mean of a block's noise is at most about this share of a pixel's.
-BLOCK_NOISE_SHARE = 0.15
+# A shift must pass its limit by this many standard errors.
+SHIFT_ERRORS = 4.0
+# Slices share noise and anatomy, so that more of them than this add no certainty.
+INDEPENDENT_SLICES = 8
 FEWEST_FLAT_BLOCKS = 12
 
 
@@ -27,7 +29,7 @@ class Flag(pydantic.BaseModel, frozen=True):
 
 
 class Assessment(pydantic.BaseModel, frozen=True):
-    """A whole scan's figures. Noise is the median over slices, and None without soft tissue."""
+    """A whole scan's figures. Noise is that of its typical slices, and None without flat tissue."""
 
     noise_before_hu: float | None
     noise_after_hu: float | None
@@ -41,16 +43,20 @@ class Assessment(pydantic.BaseModel, frozen=True):
         return any(flag.check in IMAGE_CHECKS for flag in self.flags)
 
 
+class _Shift(NamedTuple):
+    hu: float
+    standard_error_hu: float
+
+
 def assess(measures: Sequence[SliceMeasures], layout: Layout) -> Assessment:
     """Sum up the measures of every slice of a scan, given in order."""
-    before = _quantile([each.noise_before_hu for each in measures], 0.5)
-    after = _quantile([each.noise_after_hu for each in measures], 0.5)
+    before, after = pooled_noise(measures)
     # High enough to see a fault in a part of the scan, but not one slice's metal streaks.
     leak = _quantile([each.leak for each in measures], 0.8)
     shifts = dict(_pooled_shifts(measures))
     flags = (
         *_check_leak(leak),
-        *_check_shifts(shifts, before or 0.0),
+        *_check_shifts(shifts),
         *_check_evidence(sum(each.flat_blocks for each in measures)),
         *_check_gaps(layout),
     )
@@ -58,9 +64,20 @@ def assess(measures: Sequence[SliceMeasures], layout: Layout) -> Assessment:
         noise_before_hu=before,
         noise_after_hu=after,
         leak=leak,
-        shifts_hu={tissue: round(shift, 2) for tissue, (shift, _) in shifts.items()},
+        shifts_hu={tissue: round(shift.hu, 2) for tissue, shift in shifts.items()},
         flags=flags,
     )
+
+
+def pooled_noise(measures: Sequence[SliceMeasures]) -> tuple[float, float] | tuple[None, None]:
+    """A scan's noise before and after: the root of the mean variance in its typical slices."""
+    typical = typical_slices(measures)
+    if not typical:
+        return None, None
+    noise = np.array([(each.noise_before_hu, each.noise_after_hu) for each in typical], float)
+    variances = np.average(noise**2, axis=0, weights=[each.flat_blocks for each in typical])
+    before, after = np.sqrt(variances).round(2).tolist()
+    return before, after
 
 
 def _quantile(values: list[float | None], share: float) -> float | None:
@@ -68,11 +85,18 @@ def _quantile(values: list[float | None], share: float) -> float | None:
     return round(float(np.quantile(known, share)), 2) if known else None
 
 
-def _pooled_shifts(measures: Sequence[SliceMeasures]) -> Iterator[tuple[str, tuple[float, int]]]:
+def _pooled_shifts(measures: Sequence[SliceMeasures]) -> Iterator[tuple[str, _Shift]]:
+    """Each tissue's change, as far as the blocks next to it do not make up for it."""
     for tissue in TISSUES_HU:
-        if found := [each.shifts[tissue] for each in measures if tissue in each.shifts]:
-            shifts, blocks = zip(*found, strict=True)
-            yield tissue, (float(np.average(shifts, weights=blocks)), sum(blocks))
+        if found := [each for each in measures if tissue in each.shifts]:
+            own, blocks = np.transpose([each.shifts[tissue] for each in found])
+            net, scatter = np.transpose(
+                [each.net_shifts.get(tissue, (each.shifts[tissue][0], 0)) for each in found]
+            )
+            shift = np.median([0, *np.average([own, net], axis=1, weights=blocks)])
+            variance = blocks @ scatter**2
+            variance *= max(1, len(found) / INDEPENDENT_SLICES)
+            yield tissue, _Shift(float(shift), float(np.sqrt(variance) / blocks.sum()))
 
 
 def _check_leak(leak: float | None) -> Iterator[Flag]:
@@ -84,12 +108,12 @@ def _check_leak(leak: float | None) -> Iterator[Flag]:
         )
 
 
-def _check_shifts(shifts: dict[str, tuple[float, int]], noise_hu: float) -> Iterator[Flag]:
-    moved = []
-    for tissue, (shift, blocks) in shifts.items():
-        by_chance = 3 * BLOCK_NOISE_SHARE * noise_hu / np.sqrt(blocks)
-        if abs(shift) > SHIFT_LIMITS_HU[tissue] + by_chance:
-            moved.append(f"{shift:+.1f} HU in {tissue} tissue (limit {SHIFT_LIMITS_HU[tissue]:g})")
+def _check_shifts(shifts: dict[str, _Shift]) -> Iterator[Flag]:
+    moved = [
+        f"{shift.hu:+.1f} HU in {tissue} tissue (limit {SHIFT_LIMITS_HU[tissue]:g})"
+        for tissue, shift in shifts.items()
+        if abs(shift.hu) > SHIFT_LIMITS_HU[tissue] + SHIFT_ERRORS * shift.standard_error_hu
+    ]
     if moved:
         message = f"CT numbers moved by {', '.join(moved)}. Do not measure on this result."
         yield Flag(check="hu_shift", message=message)

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from quietct.dtypes import Doubles, Floats, Indices, Mask
+from quietct.quality.blocks import square_side
 from quietct.quality.lesions import Site
 from quietct.quality.parts import in_parts
 from quietct.quality.qa.runs import read_slices
@@ -18,7 +19,6 @@ from quietct.quality.transfer import distances_mm
 from quietct.volume import Volume
 
 SMOOTHING_MM = 1.0
-SQUARE_MM = 20.0
 INSERT_MM = (4.0, 60.0)
 # Inserts are sought in the mean of this many slices, so that faint ones stand out.
 SLICES_AVERAGED = 3
@@ -124,7 +124,7 @@ class _Sighting(NamedTuple):
 
 
 def survey_phantom(volume: Volume, pixel_mm: PixelMm) -> Survey:
-    side = int(np.clip(SQUARE_MM / max(pixel_mm), 16, 128))
+    side = square_side(volume.layout.shape, pixel_mm)
     sightings = list(in_parts(partial(_look, volume, pixel_mm, side), volume.layout))
     rods: list[dict[int, Disc]] = []
     for z, _, _, discs in sightings:
