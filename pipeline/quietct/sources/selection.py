@@ -36,6 +36,9 @@ class Selection:
     def why_not(self, scan: Scan) -> str | None:
         """The reason that a scan's labels or size rule it out."""
         count, thickness = scan.geometry.shape[0], scan.thickness_mm or scan.geometry.step_mm
+        return self.why_not_size(count, thickness) or self.why_not_series(scan.series)
+
+    def why_not_size(self, count: int, thickness: float | None) -> str | None:
         if not self.slices[0] <= count <= self.slices[1]:
             return f"it has {count} slices"
         if self.thickness_mm:
@@ -44,7 +47,7 @@ class Selection:
                 return "its thickness is unknown"
             if not low - _THICKNESS_TOLERANCE_MM <= thickness <= high + _THICKNESS_TOLERANCE_MM:
                 return f"its slices are {thickness:g} mm thick"
-        return self.why_not_series(scan.series)
+        return None
 
     def why_not_series(self, series: Series) -> str | None:
         wanted = not self.descriptions or _matches(series.description, self.descriptions)
