@@ -3,6 +3,9 @@ from .arrays import learn as learn
 from .arrays import separate as separate
 from .errors import InputError as InputError
 from .errors import QuietctError as QuietctError
+from .image import Image as Image
+from .image_files import read as read
+from .image_files import write as write
 from .methods.method import Model as Model
 from .methods.mosaic import draw_atoms as draw_atoms
 from .noise.estimate import estimate_noise as estimate_noise

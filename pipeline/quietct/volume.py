@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from quietct.dtypes import Floats, Mask
+from quietct.errors import InputError
 
 # One missing slice doubles a step, while rounded positions move it by a few percent.
 GAP_RATIO = 1.4
@@ -60,3 +61,13 @@ class Volume(Protocol):
     def read(self, slices: range) -> tuple[Floats, Mask]:
         """The pixels of consecutive slices and their padding mask, both (z, y, x)."""
         ...
+
+
+def as_slice(slices: range, count: int) -> slice:
+    """`slices` as an index, which must be consecutive and lie within a volume of `count` slices."""
+    if slices.step != 1 or not 0 <= slices.start <= slices.stop <= count:
+        raise InputError(
+            f"{slices} is no run of slices in a volume of {count}: "
+            f"give range(start, stop) with 0 <= start <= stop <= {count}"
+        )
+    return slice(slices.start, slices.stop)

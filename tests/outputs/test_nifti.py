@@ -23,7 +23,7 @@ def test_values_and_affine(tmp_path, hu, dtype):
 
 @pytest.mark.parametrize("affine", [OBLIQUE, OBLIQUE * [1, 1, -1, 1]])
 def test_a_nifti_source_keeps_its_voxel_grid(tmp_path, monkeypatch, affine):
-    monkeypatch.setattr(nifti, "_BLOCK_VOXELS", 3 * volume()[0].size)
+    monkeypatch.setattr("quietct.sources.formats.turning.BLOCK_VOXELS", 3 * volume()[0].size)
     source = save_nifti(tmp_path / "in.nii", volume(), affine)
     scan = only_scan(source)
     image = nibabel.load(export_nifti(scan, tmp_path / "out.nii.gz"))

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import numpy as np
 import pydicom
 from pydicom import Dataset, FileMetaDataset, uid
+from scipy.ndimage import gaussian_filter
 
 from quietct.outputs.derivation import Derivation
 from quietct.outputs.dicom import derived_images
@@ -22,6 +23,16 @@ ROWS, COLUMNS = 32, 40
 def volume(count=4, seed=0, shape=(ROWS, COLUMNS)):
     """Whole HU with no symmetry, so that any flip or swap shows."""
     return np.random.default_rng(seed).integers(-900, 900, (count, *shape)).astype(np.float32)
+
+
+def body(count=8, rows=64, columns=64, seed=0):
+    """Whole HU of air, water and a rod of bone, with noise that is correlated within a slice."""
+    y, x = np.mgrid[:rows, :columns] / np.array([rows, columns])[:, None, None]
+    hu = np.where(np.hypot(y - 0.5, x - 0.5) < 0.4, 40.0, -1000.0)
+    hu[np.hypot(y - 0.4, x - 0.65) < 0.07] = 700
+    noise = np.random.default_rng(seed).normal(size=(count, rows, columns))
+    noise = gaussian_filter(noise, (0, 0.7, 0.7))
+    return np.rint(hu + 25 * noise / noise.std()).astype(np.int16)
 
 
 def change(dataset, **attributes):

@@ -148,5 +148,4 @@ def test_damaged_and_foreign_zarr_stores(tmp_path):
     found = discover([tmp_path])
     assert "no OME image" in found.skipped[0].reason
     assert "broken: has damaged OME-Zarr metadata" in found.failed[0].reason
-    with pytest.raises(InputError, match="cut: has a damaged chunk"):
-        pixels(found.scans[0])
+    assert "cut: has a damaged chunk" in found.failed[1].reason

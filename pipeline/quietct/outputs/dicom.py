@@ -46,7 +46,7 @@ _MULTIBYTE = {b"ISO_IR 192": "utf-8", b"GB18030": "gb18030", b"GBK": "gbk"}
 
 
 def why_no_dicom(scan: Scan) -> str | None:
-    if scan.format != "dicom":
+    if not scan.is_dicom:
         return "its source is not DICOM, so there is no patient or study to put a series in"
     if any(plane.stored and plane.stored.encoding.bits_stored > 16 for plane in scan.planes):
         return "its source has more than the 16 bits a pixel that a CT image can hold"

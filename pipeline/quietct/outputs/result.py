@@ -15,7 +15,7 @@ from quietct.outputs.manifest import SUFFIX, Manifest, read_attribute, read_shar
 from quietct.outputs.model_file import load_model
 from quietct.quality.slices import SliceMeasures
 from quietct.storage import for_zarr, locate
-from quietct.volume import Layout
+from quietct.volume import Layout, as_slice
 
 
 class Result:
@@ -35,8 +35,9 @@ class Result:
 
     def read(self, slices: range) -> tuple[Floats, Mask]:
         """The HU of consecutive slices. Padding has its source's value, and is not marked."""
+        chosen = as_slice(slices, self.layout.shape[0])
         try:
-            hu = np.asarray(self._array[slices.start : slices.stop], np.float32)
+            hu = np.asarray(self._array[chosen], np.float32)
         except ValueError as error:
             raise self._damage() from error
         if np.isnan(hu[:, 0, 0]).any():

@@ -8,9 +8,10 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from quietct.sources.dicom.header import Header
-from quietct.sources.findings import Failed, Skipped
+from quietct.sources.findings import Cause, Failed, Skipped
+from quietct.sources.hints import Hints
 from quietct.sources.scan import Scan
-from quietct.sources.survey import Archive, survey
+from quietct.sources.survey import ZipSource, survey
 from quietct.sources.walking import Entry, Stray
 
 _SCHEMA = """
@@ -19,7 +20,7 @@ CREATE INDEX by_key ON grouped (key, place);
 CREATE TABLE loose (place BLOB, content BLOB);
 CREATE TABLE slice_names (folder BLOB, pattern BLOB, PRIMARY KEY (folder, pattern));
 """
-_SCAN_ENDINGS = (".dcm", ".dicom", ".ima", ".nii", ".nii.gz", ".zip")
+_SCAN_ENDINGS = (".dcm", ".dicom", ".ima", ".nii", ".nii.gz", ".mha", ".mhd", ".nrrd", ".zip")
 _NUMBER = re.compile(rb"[0-9a-fA-F]*[0-9][0-9a-fA-F]*")
 
 
@@ -31,13 +32,14 @@ class Rows(NamedTuple):
     loose: list[tuple[bytes, bytes]]
     slice_names: set[tuple[bytes, bytes]]
     own_outputs: set[str]
-    archives: list[Archive]
+    zips: list[ZipSource]
+    data_files: set[str]
 
 
-def survey_batch(batch: tuple[Sequence[Entry], Collection[str]]) -> Rows:
+def survey_batch(batch: tuple[Sequence[Entry], Collection[str], Hints]) -> Rows:
     """The rows of some entries, given those of them that the user named."""
-    rows = Rows(len(batch[0]), [], [], set(), set(), [])
-    groups: dict[str, list[Header | Scan]] = {}
+    rows = Rows(len(batch[0]), [], [], set(), set(), [], set())
+    groups: dict[str, list[Any]] = {}
     for found in survey(*batch):
         if isinstance(found, Header):
             groups.setdefault(found.key, []).append(found)
@@ -48,8 +50,11 @@ def survey_batch(batch: tuple[Sequence[Entry], Collection[str]]) -> Rows:
                 rows.slice_names.add(_name_pattern(path))
         elif isinstance(found, Scan):
             groups.setdefault(found.identity, []).append(found)
-        elif isinstance(found, Archive):
-            rows.archives.append(found)
+            rows.data_files.update(map(str, found.files[1:]))
+        elif isinstance(found, ZipSource):
+            rows.zips.append(found)
+        elif not isinstance(found, Stray | Skipped | Failed):
+            groups.setdefault(found.key, []).append(found)
         else:
             path = found.path if isinstance(found, Stray) else found.source
             rows.loose.append((_name_pattern(path)[0], pickle.dumps(found)))
@@ -60,7 +65,7 @@ def survey_batch(batch: tuple[Sequence[Entry], Collection[str]]) -> Rows:
 
 
 def unpack_group(group: list[bytes]) -> list[Any]:
-    """The headers of a series, or the copies of another scan."""
+    """The headers of a series, the files of a TIFF stack, or the copies of another scan."""
     return [one for content in group for one in pickle.loads(content)]
 
 
@@ -70,6 +75,7 @@ class Catalogue:
         self._database = sqlite3.connect("", check_same_thread=False)
         self._database.executescript(_SCHEMA)
         self._own_outputs: set[str] = set()
+        self._data_files: set[str] = set()
 
     def close(self) -> None:
         self._database.close()
@@ -79,6 +85,7 @@ class Catalogue:
         self._database.executemany("INSERT INTO loose VALUES (?, ?)", rows.loose)
         self._database.executemany("REPLACE INTO slice_names VALUES (?, ?)", rows.slice_names)
         self._own_outputs |= rows.own_outputs
+        self._data_files |= rows.data_files
 
     def groups(self) -> Iterator[list[bytes]]:
         """What `unpack_group` takes, for each series or other scan, in the order of paths."""
@@ -96,23 +103,25 @@ class Catalogue:
         rows = self._database.execute("SELECT place, content FROM loose ORDER BY place, rowid")
         for folder, group in groupby(rows, lambda row: row[0]):
             patterns = self._patterns(folder)
-            skipped: dict[str, list[str]] = {}
+            skipped: dict[tuple[str, Cause], list[str]] = {}
             for found in dict.fromkeys(pickle.loads(content) for _, content in group):
                 judged = _judge(found, patterns) if isinstance(found, Stray) else found
+                if judged.source in self._data_files:
+                    continue
                 if isinstance(judged, Failed):
                     yield judged
                 else:
-                    skipped.setdefault(judged.reason, []).append(judged.source)
-            for reason, paths in skipped.items():
+                    skipped.setdefault((judged.reason, judged.cause), []).append(judged.source)
+            for (reason, cause), paths in skipped.items():
                 source = paths[0] if len(paths) == 1 else paths[0].rpartition("/")[0]
-                yield Skipped(source, reason, tuple(paths))
+                yield Skipped(source, reason, tuple(paths), cause)
 
     def _patterns(self, folder: bytes) -> set[bytes]:
         rows = self._database.execute("SELECT pattern FROM slice_names WHERE folder = ?", (folder,))
         return {pattern for (pattern,) in rows}
 
 
-def _place(found: Header | Scan) -> str:
+def _place(found: Any) -> str:
     return f"{found.source}/{found.part:6}" if isinstance(found, Scan) else str(found.file)
 
 

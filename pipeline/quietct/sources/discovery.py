@@ -3,18 +3,22 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from itertools import chain, islice
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import chain, islice, permutations
+from typing import Any, cast
 
+import numpy as np
 from upath import UPath
 
+from quietct.axes import AxisOrder
 from quietct.sources.catalogue import Catalogue, survey_batch, unpack_group
 from quietct.sources.dicom.header import Header
 from quietct.sources.dicom.pixels import pixel_digest
 from quietct.sources.dicom.stacking import stack_series
 from quietct.sources.files import is_remote, set_aside
-from quietct.sources.findings import OWN_OUTPUT, Failed, Skipped
+from quietct.sources.findings import OWN_OUTPUT, Cause, Failed, Skipped
+from quietct.sources.geometry import Geometry
+from quietct.sources.hints import Hints
 from quietct.sources.parallel import in_children, in_threads
 from quietct.sources.scan import Scan
 from quietct.sources.selection import Chooser, Selection
@@ -64,24 +68,44 @@ def find(
     named = frozenset(roots)
     remote = any(map(is_remote, roots))
     spread = spread or (in_threads if remote else in_children)
+    size = _REMOTE_BATCH if remote else _LOCAL_BATCH
     entries = walk(roots, [_tidy(folder) for folder in exclude])
-    chooser = Chooser(selection or Selection(), roots)
+    selection = selection or Selection()
+    chooser = Chooser(selection, roots)
     with closing(Catalogue()) as catalogue:
         # The second round reads the members of the zips that the first one met.
         for _ in range(2):
-            archives = []
-            batches = _batches(entries, named, _REMOTE_BATCH if remote else _LOCAL_BATCH)
+            zips = []
+            batches = _batches(entries, named, selection.hints, size)
             for rows in spread(survey_batch, batches):
                 catalogue.add(rows)
-                archives += rows.archives
+                zips += rows.zips
                 if progress:
                     progress(rows.files)
-            entries = chain.from_iterable(zip_members(archive.file) for archive in archives)
+            entries = chain.from_iterable(zip_members(one.file) for one in zips)
         batches_of_groups = _group_batches(catalogue.groups(), catalogue.wanted_outputs(named))
         for found in chain.from_iterable(spread(_sort_out_batch, batches_of_groups)):
             yield found if isinstance(found, Skipped) else chooser.choose(found)
         yield from catalogue.loose_files()
     yield from chooser.unseen()
+
+
+def find_again(source: Location, identity: str, geometry: Geometry) -> Scan | None:
+    """The scan at `source` that a result with this `geometry` was made from, if it is still there.
+
+    The result does not say what hints its file was read with, but its geometry leaves few to try.
+    """
+    step_mm = geometry.step_mm or min(np.diff(geometry.positions_mm).tolist())
+    for axes in (None, *permutations(range(3))):
+        order = AxisOrder(cast("tuple[int, int, int]", axes or (0, 1, 2)))
+        spacing_mm = tuple((step_mm, *geometry.pixel_mm)[k] for k in np.argsort(order.axes))
+        hints = Hints(spacing_mm, all_volumes=True, axes=order.axes if axes else None)
+        scans = discover([source], Selection(hints=hints)).scans
+        if found := next((scan for scan in scans if scan.identity == identity), None):
+            return found
+        if scans and all(scan.is_dicom for scan in scans):
+            break
+    return None
 
 
 def _tidy(location: Location) -> str:
@@ -96,10 +120,10 @@ def _tidy(location: Location) -> str:
 
 
 def _batches(
-    entries: Iterator[Entry], named: frozenset[str], size: int
-) -> Iterator[tuple[list[Entry], frozenset[str]]]:
+    entries: Iterator[Entry], named: frozenset[str], hints: Hints, size: int
+) -> Iterator[tuple[list[Entry], frozenset[str], Hints]]:
     while batch := list(islice(entries, size)):
-        yield batch, named & {entry[0] for entry in batch if isinstance(entry, tuple)}
+        yield batch, named & {entry[0] for entry in batch if isinstance(entry, tuple)}, hints
 
 
 def _group_batches(
@@ -117,14 +141,18 @@ def _sort_out_batch(batch: tuple[list[list[bytes]], frozenset[str]]) -> list[Fin
 def _sort_out(group: Sequence[Any], wanted_outputs: frozenset[str]) -> Iterator[Finding]:
     if isinstance(group[0], Scan):
         first, *copies = sorted(dict.fromkeys(group), key=lambda scan: scan.source)
-        yield first
-        yield from (Skipped(copy.source, f"a copy of {first.source}") for copy in copies)
+        yield replace(first, copies=tuple((first.files[0], copy.files[0]) for copy in copies))
+        for copy in copies:
+            yield Skipped(copy.source, f"a copy of {first.source}", cause=Cause.COPY)
+        return
+    if not isinstance(group[0], Header):
+        yield from group[0].stack(group)
         return
     wanted: dict[bool, list[Header]] = {True: [], False: []}
     for header in group:
         places = (path := str(header.file)), path.rpartition("/")[0]
         wanted[not (header.own_output and wanted_outputs.isdisjoint(places))].append(header)
     if wanted[False]:
-        yield set_aside([header.file for header in wanted[False]], OWN_OUTPUT)
+        yield set_aside([header.file for header in wanted[False]], OWN_OUTPUT, Cause.OWN_OUTPUT)
     if wanted[True]:
         yield from stack_series(wanted[True], pixel_digest)

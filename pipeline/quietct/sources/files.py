@@ -4,6 +4,7 @@ import hashlib
 import io
 import lzma
 import os
+import posixpath
 import struct
 import zipfile
 import zlib
@@ -15,7 +16,7 @@ from stat import S_ISDIR
 from typing import IO, Any, NamedTuple, cast
 
 from quietct.errors import InputError
-from quietct.sources.findings import Skipped, digest
+from quietct.sources.findings import Cause, Skipped, digest
 from quietct.sources.inflating import DEFLATE, GZIP, STORED, Checkpoint, Inflating
 
 # Most headers fit in one request, and longer reads are made in one piece anyway.
@@ -65,8 +66,8 @@ def common_source(files: Sequence[SourceFile]) -> str:
     return shared if len(names) == 1 else shared.rpartition("/")[0] or "/"
 
 
-def set_aside(files: Sequence[SourceFile], reason: str) -> Skipped:
-    return Skipped(common_source(files), reason, tuple(dict.fromkeys(map(str, files))))
+def set_aside(files: Sequence[SourceFile], reason: str, cause: Cause = Cause.NO_SCAN) -> Skipped:
+    return Skipped(common_source(files), reason, tuple(dict.fromkeys(map(str, files))), cause)
 
 
 def is_remote(url: str) -> bool:
@@ -94,6 +95,22 @@ def stamp_now(url: str) -> str:
         return digest(*[(name, remote_stamp(info)) for name, info in listing])
     except FileNotFoundError as error:
         raise SourceChanged(url, "gone") from error
+
+
+def file_beside(file: SourceFile, name: str) -> SourceFile:
+    """The file that a header names, by a path from the header's own folder."""
+    try:
+        if file.member is not None:
+            member = posixpath.join(posixpath.dirname(file.member), name)
+            size = open_zip(file.url, file.stamp).getinfo(member).file_size
+            return SourceFile(file.url, member, size, file.stamp)
+        url = f"{file.url.rpartition('/')[0]}/{name}"
+        filesystem, path = filesystem_of(url)
+        if filesystem.isfile(path):
+            return SourceFile(url, None, filesystem.size(path), stamp_now(url))
+    except KeyError:
+        pass
+    raise Damaged(f"keeps its voxels in {name}, which is missing; copy that beside it")
 
 
 @contextmanager

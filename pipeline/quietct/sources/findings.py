@@ -2,15 +2,27 @@
 
 import hashlib
 from dataclasses import dataclass
+from enum import StrEnum
 
 OWN_OUTPUT = "quietct's own output; name it directly to denoise it again"
+
+
+class Cause(StrEnum):
+    """Why something was set aside. A run names each `VOLUME`, and only counts the others."""
+
+    NO_SCAN = "no scan"
+    VOLUME = "volume not taken"
+    OWN_OUTPUT = "own output"
+    COPY = "copy"
+    NOT_CHOSEN = "not chosen"
 
 
 @dataclass(frozen=True)
 class Series:
     """The labels of the series that a scan comes from. Empty where the source has none.
 
-    `title` is the description less any patient identifier that was typed into it.
+    `title` is the description less any patient identifier that was typed into it. `date` is the
+    study's, as YYYY-MM-DD.
     """
 
     study_uid: str = ""
@@ -19,6 +31,8 @@ class Series:
     description: str = ""
     kernel: str = ""
     title: str = ""
+    body_part: str = ""
+    date: str = ""
 
 
 @dataclass(frozen=True)
@@ -28,6 +42,7 @@ class Skipped:
     source: str
     reason: str
     paths: tuple[str, ...] = ()
+    cause: Cause = Cause.NO_SCAN
 
     @property
     def files(self) -> int:
@@ -50,6 +65,10 @@ class Failed:
 
 class SetAside(Exception):  # noqa: N818
     """Raised by a reader, with the reason, for a file that is not a CT scan."""
+
+    def __init__(self, reason: str, cause: Cause = Cause.NO_SCAN) -> None:
+        super().__init__(reason)
+        self.reason, self.cause = reason, cause
 
 
 def digest(*values: object) -> str:

@@ -1,17 +1,19 @@
 """Where a scan's slices lie in the patient, in DICOM's coordinates (left, posterior, superior)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
+from quietct.axes import AxisOrder
 from quietct.dtypes import Doubles
 from quietct.sources.files import Damaged
 from quietct.volume import ROUNDING_MM, Layout
 
 Vector = tuple[float, float, float]
 
+# NIfTI's first two axes point right and forward, and DICOM's left and back. It is its own inverse.
+RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 # A missing slice moves its neighbours by half a step or more.
 EVEN_TOLERANCE_STEPS = 0.2
 _NOTABLE_TILT_DEGREES = 0.5
@@ -39,21 +41,6 @@ class Geometry:
     orientation: tuple[float, ...]
     origins_mm: tuple[Vector, ...]
     thicknesses_mm: tuple[float, ...] | None = None
-
-    @classmethod
-    def from_affine(cls, affine: Doubles, shape: tuple[int, int, int]) -> tuple[Self, range]:
-        """The geometry of an array, and the order that makes its slices ascend."""
-        count, rows, columns = shape
-        if not np.isfinite(affine).all() or abs(np.linalg.det(affine)) < 1e-15:
-            raise Damaged(f"has no usable geometry: its affine is {affine[:3].tolist()}")
-        lengths = np.linalg.norm(affine[:3, :2], axis=0)
-        orientation = tuple((affine[:3, :2] / lengths).T.ravel().tolist())
-        step = float(affine[:3, 2] @ axes_of(orientation)[2])
-        order = range(count)[:: 1 if step > 0 else -1]
-        origins = tuple(map(tuple, (affine[:3, 3] + np.outer(order, affine[:3, 2])).tolist()))
-        pixel_mm = float(lengths[1]), float(lengths[0])
-        thickness = (abs(step),) if count == 1 else None
-        return cls(rows, columns, pixel_mm, orientation, origins, thickness), order
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -136,3 +123,28 @@ class Geometry:
             f"a gap: {where} are {step:.4g} mm apart and their neighbours {usual:.4g} mm, "
             f"so {missing} may be missing"
         )
+
+
+def check_affine(affine: Doubles) -> None:
+    steps = affine[:3, :3]
+    usable = np.isfinite(affine).all() and np.abs(affine).max() < 1e12
+    if not usable or abs(np.linalg.det(steps)) <= 1e-6 * np.linalg.norm(steps, axis=0).prod():
+        raise Damaged(f"has no usable geometry: its affine is {affine[:3].tolist()}")
+
+
+def orient(affine: Doubles, shape: tuple[int, ...], order: AxisOrder) -> tuple[Geometry, AxisOrder]:
+    """The geometry of a stored array's slices, and `order` with the step that makes them ascend.
+
+    `affine` takes an index of the array, last axis first, to the patient.
+    """
+    count, rows, columns = order.zyx_shape(shape)
+    affine = affine[:, [*(2 - axis for axis in order.axes[::-1]), 3]]
+    lengths = np.linalg.norm(affine[:3, :2], axis=0)
+    orientation = tuple((affine[:3, :2] / lengths).T.ravel().tolist())
+    step_mm = float(affine[:3, 2] @ axes_of(orientation)[2])
+    order = replace(order, step=1 if step_mm > 0 else -1)
+    origins = affine[:3, 3] + np.outer(range(count)[:: order.step], affine[:3, 2])
+    pixel_mm = float(lengths[1]), float(lengths[0])
+    thickness = (abs(step_mm),) if count == 1 else None
+    places = tuple(map(tuple, origins.tolist()))
+    return Geometry(rows, columns, pixel_mm, orientation, places, thickness), order

@@ -10,7 +10,8 @@ import zlib
 from bisect import bisect_right
 from typing import IO, Any, NamedTuple, Self
 
-GZIP, DEFLATE, STORED = 31, -15, 0
+# zlib's `wbits` for each kind of stream.
+GZIP, GZIP_OR_ZLIB, DEFLATE, STORED = 31, 47, -15, 0
 _BLOCK = 2**16
 # A checkpoint holds about 40 KB.
 _CHECKPOINT_BYTES = 2**24

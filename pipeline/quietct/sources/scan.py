@@ -2,20 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from importlib import import_module
 from statistics import median_low
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from quietct.axes import AxisOrder
 from quietct.dtypes import Floats, Mask
 from quietct.sources.dicom.stored import Stored
-from quietct.sources.files import Damaged, SourceFile, common_source
+from quietct.sources.files import SourceFile, common_source
 from quietct.sources.findings import Series, digest
+from quietct.sources.formats import FORMATS
 from quietct.sources.geometry import Geometry
-from quietct.volume import Layout
+from quietct.volume import Layout, as_slice
 
-_READERS = {"dicom": "dicom.pixels", "nifti": "nifti", "zarr": "ome_zarr"}
+_OWN_UNITS = "its values are not HU, so its noise is given in their own units"
 
 
 class Plane(NamedTuple):
@@ -27,21 +28,49 @@ class Plane(NamedTuple):
     stored: Stored | None = None
 
 
+class Storage(NamedTuple):
+    """How a scan lies in a file of volumes, such as a NIfTI.
+
+    The file holds `volumes` scans, with their voxels in `data_files` if not in itself. `placement`
+    is the format's own record of the affine.
+    """
+
+    order: AxisOrder
+    volumes: int = 1
+    data_files: tuple[SourceFile, ...] = ()
+    placement: tuple[tuple[str, Any], ...] = ()
+
+
 @dataclass(frozen=True)
 class Scan:
     """One stack of parallel slices. It holds no pixels and no patient identifier.
 
-    `part` tells the scans of one series apart, and `burned_in` holds the slices that may show text.
+    Attributes:
+        format: A key of `FORMATS`.
+        part: Tells the scans of one series, or of one file, apart.
+        burned_in: The slices that may show text.
+        in_hu: False if the values have been rescaled, as to 0..1, or given an offset.
+        storage: None for DICOM.
+        copies: Pairs of one of its files and another that holds the same image.
+        image_numbers: Each slice's number as a DICOM viewer shows it, if the source has them.
     """
 
     identity: str
-    format: Literal["dicom", "nifti", "zarr"]
+    format: str
     series: Series
     geometry: Geometry
     planes: tuple[Plane, ...]
     part: int = 0
     notes: tuple[str, ...] = ()
     burned_in: frozenset[int] = frozenset()
+    in_hu: bool = True
+    storage: Storage | None = None
+    copies: tuple[tuple[SourceFile, SourceFile], ...] = ()
+    image_numbers: tuple[int, ...] = ()
+
+    @property
+    def is_dicom(self) -> bool:
+        return self.storage is None
 
     @property
     def layout(self) -> Layout:
@@ -49,12 +78,13 @@ class Scan:
 
     @property
     def files(self) -> tuple[SourceFile, ...]:
-        return tuple(dict.fromkeys(plane.file for plane in self.planes))
+        data = self.storage.data_files if self.storage else ()
+        return (*dict.fromkeys(plane.file for plane in self.planes), *data)
 
     @cached_property
     def source(self) -> str:
         """The scan's one file, or the folder that holds all of them."""
-        return common_source(self.files)
+        return common_source([plane.file for plane in self.planes])
 
     @cached_property
     def stamp(self) -> str:
@@ -69,23 +99,26 @@ class Scan:
     @property
     def oddities(self) -> tuple[str, ...]:
         """What a user should know about the scan. None of it names a file or a patient."""
-        return (*self.geometry.oddities, *self.notes)
+        return (*self.geometry.oddities, *self.notes, *([] if self.in_hu else [_OWN_UNITS]))
 
     def read(self, slices: range) -> tuple[Floats, Mask]:
-        """The HU of consecutive slices and their padding mask, both (z, y, x)."""
-        # Imported by name, so that a worker loads the libraries of one format only.
-        reader = import_module(f"quietct.sources.{_READERS[self.format]}")
+        """The HU of consecutive slices and their padding mask, both (z, y, x).
+
+        Raises InputError if the scan has no such slices, or if its files are damaged.
+        """
+        as_slice(slices, len(self.planes))
         shape = (len(slices), *self.geometry.shape[1:])
         hu, padding = np.empty(shape, np.float32), np.empty(shape, np.bool_)
-        images = reader.read_planes(self.planes[slices.start : slices.stop]) if slices else ()
-        for z, image in enumerate(images):
+        images = FORMATS[self.format].reader.read_slices(self, slices)
+        for z, image in zip(range(len(slices)), images, strict=True):
             hu[z], padding[z] = image
         return hu, padding
 
     def rounded(self, hu: Floats, slices: range) -> Floats:
         """`hu`, with each slice rounded to the values that its source could have stored."""
         result = hu.copy()
-        for image, plane in zip(result, self.planes[slices.start : slices.stop], strict=True):
+        planes = self.planes[as_slice(slices, len(self.planes))]
+        for image, plane in zip(result, planes, strict=True):
             if plane.rescale:
                 image[:] = to_hu(to_stored(image, plane.rescale), plane.rescale)
         return result
@@ -108,9 +141,3 @@ def to_stored(hu: Floats, rescale: tuple[float, float]) -> np.ndarray:
     if slope == 1 and intercept.is_integer():
         return np.asarray(np.rint(hu) - np.float32(intercept))
     return np.asarray(np.rint((hu.astype(np.float64) - intercept) / slope))
-
-
-def finite(hu: Floats) -> Floats:
-    if not np.isfinite(hu).all():
-        raise Damaged("holds NaN or infinite values, or lacks some; fill them in, with -1024 say")
-    return hu

@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from math import inf
 
 from quietct.errors import InputError
 from quietct.sources.files import is_remote, set_aside
-from quietct.sources.findings import Failed, Series, Skipped
+from quietct.sources.findings import Cause, Failed, Series, Skipped
+from quietct.sources.hints import Hints
 from quietct.sources.scan import Scan
 from quietct.storage import locate
 
@@ -22,7 +23,7 @@ class Selection:
     """Which scans to take. A scan must meet every condition that is set.
 
     Text patterns ignore case, may match any part, and take `*` and `?`. Ranges include their ends.
-    `listed` holds series UIDs and paths.
+    `listed` holds series UIDs and paths. `hints` say how to read what does not say so itself.
     """
 
     descriptions: tuple[str, ...] = ()
@@ -32,6 +33,11 @@ class Selection:
     slices: tuple[float, float] = (0, inf)
     listed: tuple[str, ...] | None = None
     limit: int | None = None
+    hints: Hints = field(default_factory=Hints)
+
+    @property
+    def takes_all(self) -> bool:
+        return replace(self, hints=Hints()) == Selection()
 
     def why_not(self, scan: Scan) -> str | None:
         """The reason that a scan's labels or size rule it out."""
@@ -91,13 +97,15 @@ class Chooser:
                 self._why_unlisted(found.series, [found.source])
                 or selection.why_not_series(found.series)
             )
-            return Skipped(found.source, f"not chosen: {reason}") if reason else found
+            if not reason:
+                return found
+            return Skipped(found.source, f"not chosen: {reason}", cause=Cause.NOT_CHOSEN)
         paths = map(str, found.files)
         reason = self._why_unlisted(found.series, paths) or selection.why_not(found)
         if not reason and self._taken == selection.limit:
             reason = f"it is past the limit of {selection.limit}"
         if reason:
-            return set_aside(found.files, f"not chosen: {reason}")
+            return set_aside(found.files, f"not chosen: {reason}", Cause.NOT_CHOSEN)
         self._taken += 1
         return found
 

@@ -16,7 +16,7 @@ from quietct.sources.files import (
     open_zip,
     remote_stamp,
 )
-from quietct.sources.findings import OWN_OUTPUT, Failed, Skipped
+from quietct.sources.findings import OWN_OUTPUT, Cause, Failed, Skipped
 
 _ZARR_MARKS = {"zarr.json", ".zgroup", ".zarray"}
 # Our records, and folders that systems keep for themselves, often unreadable or full of old copies.
@@ -81,7 +81,7 @@ def list_folder(folder: str) -> tuple[list[Entry], list[str]]:
     if folder.endswith(".ome.zarr") and "quietct" in names:
         return [Skipped(folder, "an unfinished result of quietct")], []
     if folder.endswith(".partial") and ".dicom" in Path(folder).name:
-        return [Skipped(folder, OWN_OUTPUT)], []
+        return [Skipped(folder, OWN_OUTPUT, cause=Cause.OWN_OUTPUT)], []
     return files, [path for path in folders if path.rpartition("/")[2] not in _PASSED_OVER]
 
 

@@ -4,7 +4,7 @@ from quietct.sources.dicom.header import Header
 from quietct.sources.files import SourceFile
 from quietct.sources.findings import Failed, digest
 from quietct.sources.scan import Scan
-from quietct.sources.survey import Archive, Surveyed, survey
+from quietct.sources.survey import Surveyed, ZipSource, survey
 from quietct.sources.walking import Stray, zip_members
 from quietct_actors.engine.outages import is_of_storage
 from quietct_actors.service.incoming.inbox import BROKEN, NO_SERIES
@@ -15,7 +15,7 @@ Content = Header | Scan | Failed
 def read_contents(file: SourceFile) -> dict[str, list[Content]]:
     """By the key of each series. Only a zip can hold more than one."""
     found = survey([file])
-    if found and isinstance(found[0], Archive):
+    if found and isinstance(found[0], ZipSource):
         found = survey(list(zip_members(file)))
     contents: dict[str, list[Content]] = {}
     for one in map(_judged, found):

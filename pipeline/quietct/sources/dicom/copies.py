@@ -21,7 +21,7 @@ class Sifted:
     """
 
     stack: Stack = field(default_factory=list)
-    copies: dict[Slice, int] = field(default_factory=dict)
+    copies: dict[Slice, list[SourceFile]] = field(default_factory=dict)
     faults: dict[Slice, str] = field(default_factory=dict)
     spare: list[Failed] = field(default_factory=list)
 
@@ -81,7 +81,7 @@ def _sift(
         elif original is one:
             sifted.stack.append(placed)
         else:
-            sifted.copies[original] = sifted.copies.get(original, 0) + 1
+            sifted.copies.setdefault(original, []).append(one.file)
     for placed, fault in unread:
         one = placed.slice
         if good := by_uid.get((one.instance_uid, one.frame)):

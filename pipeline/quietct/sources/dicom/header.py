@@ -7,6 +7,7 @@ from typing import IO, NamedTuple
 
 from quietct.sources.dicom import triage
 from quietct.sources.dicom.elements import UNDEFINED, Elements, Parser, Tag
+from quietct.sources.dicom.identifiers import blank_identifiers
 from quietct.sources.dicom.stored import Stored, compressed_frames, native_frames, read_encoding
 from quietct.sources.dicom.values import binary, code, number, numbers, raw, text
 from quietct.sources.files import UNPACKING_ERRORS, Damaged, SourceFile, is_inflated
@@ -213,19 +214,24 @@ def _series(frame: Elements) -> Series:
         None if series_number is None else int(series_number),
         text(frame, Tag.DESCRIPTION),
         text(frame, Tag.KERNEL),
-        "^".join([text(frame, tag) for tag in _IDENTIFIERS]),
+        text(frame, Tag.BODY_PART),
+        code(frame, Tag.STUDY_DATE),
+        *[text(frame, tag) for tag in _IDENTIFIERS],
     )
 
 
 @lru_cache(maxsize=256)
 def _shared_series(
-    study: str, series: str, number: int | None, description: str, kernel: str, identifiers: str
+    study: str,
+    series: str,
+    number: int | None,
+    description: str,
+    kernel: str,
+    body_part: str,
+    date: str,
+    *identifiers: str,
 ) -> Series:
-    title = description
-    for word in sorted(re.split(r"[\^=, ]+", identifiers), key=len, reverse=True):
-        # A short word is more likely a part of another, as Li is of Liver.
-        if len(word) >= 5 or (len(word) >= 2 and not word.isascii()):
-            title = re.sub(re.escape(word), "…", title, flags=re.IGNORECASE)
-        elif len(word) >= 2:
-            title = re.sub(rf"(?i)(?<![^\W_]){re.escape(word)}(?![^\W_])", "…", title)
-    return Series(study, series, number, description, kernel, title)
+    day = re.fullmatch(r"(\d{4})[.-]?(\d\d)[.-]?(\d\d)", date)
+    title, body_part = (blank_identifiers(one, *identifiers) for one in (description, body_part))
+    date = "-".join(day.groups()) if day else ""
+    return Series(study, series, number, description, kernel, title, body_part, date)

@@ -179,8 +179,9 @@ def _scan(key: str, slices: list[Slice], part: int, group: Sifted, phases: int) 
     )
     # With no UID to tell two images apart, only their bytes can.
     instances = tuple((one.instance_uid or one.file.digest(), one.frame) for one in slices)
-    copies = sum(group.copies.get(one, 0) for one in slices) if group.copies else 0
+    copies = sum(len(group.copies.get(one, ())) for one in slices) if group.copies else 0
     burned_in = frozenset(z for z, one in enumerate(slices) if one.burned_in)
+    many_frames = any(one.frame for one in slices)
     reused = len(set(instances)) < len(slices)
     notes = {
         f"one of {phases} phases or passes in its series": phases > 1,
@@ -212,4 +213,10 @@ def _scan(key: str, slices: list[Slice], part: int, group: Sifted, phases: int) 
         part,
         tuple(note for note, holds in notes.items() if holds),
         burned_in,
+        copies=tuple(
+            dict.fromkeys((one.file, file) for one in slices for file in group.copies.get(one, ()))
+        ),
+        image_numbers=tuple(
+            one.frame + 1 if many_frames else int(one.instance_number) for one in slices
+        ),
     )
