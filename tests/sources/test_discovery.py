@@ -234,7 +234,7 @@ def test_our_own_output_is_set_aside_unless_named(tmp_path):
     ("description", "title"),
     [
         ("Liver 3.0 B30f", "Liver 3.0 B30f"),
-        ("Abdomen LI_wenjing MRN7781234", "Abdomen …_… MRN…"),
+        ("Abdomen LI_wenjing MRN7781234", "Abdomen … MRN…"),
         ("19700131 acc A-55123", "… acc …"),
     ],
 )
