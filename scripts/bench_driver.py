@@ -16,16 +16,16 @@ from archives import write_archive
 from real_data import SCAN, processor, read_series
 
 import quietct
-from quietct.outputs.manifest import SUFFIX
+from quietct.engine.batch import Feeder
+from quietct.engine.dispatch import Engine
+from quietct.engine.job import Recipe
+from quietct.engine.store import open_store
 from quietct.outputs.model_file import MODEL_FILE
+from quietct.outputs.paths import SUFFIX
 from quietct.sources.selection import Selection
 from quietct.storage import locate
 from quietct_actors.cluster import graph
 from quietct_actors.cluster.connection import Cluster, connect
-from quietct_actors.cluster.recipe import Recipe
-from quietct_actors.engine.archive import open_archive
-from quietct_actors.engine.dispatch import Engine
-from quietct_actors.engine.feeder import Feeder
 
 SCANS, PASSES, CORES = 100, 20, 1000
 # To learn, to fetch the model, for two slabs, and to commit.
@@ -39,7 +39,7 @@ def main(data, folder):
     quietct.save_model(quietct.learn(hu, spacing_mm), result / MODEL_FILE)
     with (
         connect(Cluster()) as workers,
-        open_archive(locate(result.parent), folder / "state") as archive,
+        open_store(locate(result.parent), folder / "state") as archive,
         patch.object(graph, "steps", instant_steps),
     ):
         engine = Engine(archive, lambda *_: None)

@@ -2,11 +2,11 @@
 
 from datetime import UTC, datetime
 
+from quietct.engine.steps import Begun
 from quietct.outputs.manifest import Plan, checksum
 from quietct.outputs.ome_zarr import Pyramid
 from quietct.quality.checks import assess
 from quietct.quality.slices import SliceMeasures
-from quietct_actors.cluster.steps import Begun
 
 NAME = "instant"
 

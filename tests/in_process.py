@@ -1,58 +1,48 @@
-"""The engine's real steps without Ray, for tests of its decisions. Other tests use real Ray."""
+"""Batches on the in-process executor, with a way to watch and disturb their steps."""
 
-import asyncio
 from contextlib import nullcontext
-from importlib.metadata import version
 
-from upath import UPath
+from threadpoolctl import threadpool_limits
 
-from quietct_actors.cluster.job import Job
-from quietct_actors.cluster.recipe import Recipe
-from quietct_actors.cluster.slots import Slots
-from quietct_actors.cluster.task import run_step
-from quietct_actors.engine import batch, dispatch
+from quietct.engine import dispatch
+from quietct.engine.batch import Batch
+from quietct.engine.executor import ThreadExecutor
+from quietct.engine.faults import ScanError
+from quietct.engine.job import Job, Recipe
+from quietct.engine.store import open_store
+from quietct.storage import locate
 from tests.archives import METHOD
 
 
-class InProcess:
+class InProcess(ThreadExecutor):
     """`before(step's name, series number)` is called ahead of each step, and may raise."""
 
-    def __init__(self, cores=1, before=lambda step, number: None):
-        self.cores, self.slots, self.before = cores, Slots(cores), before
-        self.steps = []
+    def __init__(self, cores=1, before=lambda step, number: None, **options):
+        super().__init__(cores, **options)
+        self.before, self.steps = before, []
 
-    def get_ready(self, *_):
-        pass
-
-    async def watch(self):
-        await asyncio.Event().wait()
-
-    def spread(self, lanes):
-        return map
-
-    def model(self, file, checksum):
-        return UPath(file).read_bytes()
-
-    async def run(self, step, packed, slice_pixels, *arguments):
-        await asyncio.sleep(0)
+    async def run(self, step, packed, *arguments):
         self.steps.append((step.__name__, Job.unpack(packed).scan.series.number))
-        self.before(*self.steps[-1])
-        for news in run_step(step, packed, version("quietct"), 600, *arguments):
-            yield news
+        try:
+            self.before(*self.steps[-1])
+        except ScanError as fault:
+            yield fault
+            return
+        async for event in super().run(step, packed, *arguments):
+            yield event
 
 
 def without_ray(monkeypatch, folder):
-    """Returns a function that denoises folder/in into folder/out, and returns its workers."""
+    """Returns a function that denoises folder/in into folder/out, and returns its executor."""
     monkeypatch.setenv("XDG_STATE_HOME", str(folder / "state"))
     monkeypatch.setattr(dispatch, "RETRY_DELAYS_S", (0.01, 0.02))
     monkeypatch.setattr(dispatch, "LONGEST_PAUSE_S", 0.01)
-    monkeypatch.setattr(batch, "connect", lambda _: nullcontext(InProcess()))
 
     def run(recipe=None, workers=None, **options):
-        workers = workers or InProcess()
-        monkeypatch.setattr(batch, "connect", lambda _: nullcontext(workers))
-        recipe = recipe or Recipe.parse(METHOD, outputs=frozenset())
-        workers.ended = batch.denoise_archive([folder / "in"], folder / "out", recipe, **options)
+        workers, recipe = workers or InProcess(), recipe or Recipe.parse(METHOD, outputs=())
+        with threadpool_limits(1), open_store(locate(folder / "out")) as store:
+            batch = Batch(store, [locate(folder / "in")], recipe, **options)
+            workers.ended = batch.run(lambda _: nullcontext(workers))
         return workers
 
     return run

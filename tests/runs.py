@@ -10,10 +10,11 @@ from pathlib import Path
 import psutil
 
 from quietct import InputError
+from quietct.engine.summary import Summary
 from quietct.storage import locate
-from quietct_actors.engine.summary import Summary
 from tests.archives import METHOD
 
+ON_RAY = ("--address", "local")
 QUIETCT = [sys.executable, "-m", "quietct_actors.cli"]
 
 
@@ -66,18 +67,18 @@ class Run:
     @contextmanager
     def before_any_task(self, scans):
         """Inside this, discovery has found its scans and a private Ray has no worker yet."""
-        templates = [] if "--address" in self.process.args else self.until(self._templates)
-        for template in templates:
-            template.suspend()
+        heads = self.until(self._heads) if "local" in self.process.args else []
+        for head in heads:
+            head.suspend()
         self.until(lambda: len(self.status()["scans"]) == scans)
         yield
-        for template in templates:
-            template.resume()
+        for head in heads:
+            head.resume()
 
-    def _templates(self):
+    def _heads(self):
         with suppress(psutil.NoSuchProcess):
             family = psutil.Process(self.process.pid).children(recursive=True)
-            return [one for one in family if "quietct_actors.cluster.template" in one.cmdline()]
+            return [one for one in family if "quietct_actors.cluster.private_ray" in one.cmdline()]
 
     def finish(self, status=0):
         """Wait for the end, and return stdout."""

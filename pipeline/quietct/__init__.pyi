@@ -1,6 +1,8 @@
 from .arrays import denoise as denoise
 from .arrays import learn as learn
 from .arrays import separate as separate
+from .engine.batch import BatchResult as BatchResult
+from .engine.batch import denoise_files as denoise_files
 from .errors import InputError as InputError
 from .errors import QuietctError as QuietctError
 from .image import Image as Image

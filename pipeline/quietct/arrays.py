@@ -1,13 +1,10 @@
 """Denoising arrays in this process, on threads."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from math import ceil
 from typing import Any
 
-import joblib
 import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
@@ -17,7 +14,8 @@ from quietct.dtypes import Floats
 from quietct.errors import InputError
 from quietct.images import as_volume, is_own_image
 from quietct.methods import DEFAULT, find_method
-from quietct.methods.method import Model, Spread
+from quietct.methods.method import Model
+from quietct.parallel import ParallelMap, cut_slabs, numeric_map, usable_cores
 from quietct.reuse import reuse_model, settings_for
 from quietct.slab import SLAB_VOXELS
 from quietct.volume import Volume
@@ -99,8 +97,8 @@ def learn(
     """
     volume, _ = as_volume(hu, spacing_mm, positions_mm, padding, slice_axis)
     chosen = find_method(method).settings.parse(settings)
-    with _threads(joblib.cpu_count() if workers is None else workers) as spread:
-        return learn_model(volume, method, chosen, spread)
+    with _threads(usable_cores() if workers is None else workers) as parallel_map:
+        return learn_model(volume, method, chosen, parallel_map)
 
 
 def separate(
@@ -144,11 +142,13 @@ def _denoise_volume(
     if strength is not None:
         settings["strength"] = strength
     clean = np.empty(volume.layout.shape, np.float32)
-    workers = joblib.cpu_count() if workers is None else workers
-    with _threads(workers) as spread:
+    workers = usable_cores() if workers is None else workers
+    with _threads(workers) as parallel_map:
         if model is None:
             name = DEFAULT if method is None else method
-            fitted = learn_model(volume, name, find_method(name).settings.parse(settings), spread)
+            fitted = learn_model(
+                volume, name, find_method(name).settings.parse(settings), parallel_map
+            )
         else:
             fitted = reuse_model(volume, model, settings_for(model, method, settings))
         fitted = prepare_model(fitted)
@@ -157,24 +157,16 @@ def _denoise_volume(
             for done, _, after, _ in apply_model(volume, fitted, slices):
                 clean[done.start : done.stop] = after
 
-        list(spread(fill, _share_out(clean.shape, workers)))
+        count, height, width = clean.shape
+        # Twice a task's slab, since no results wait here to be stored.
+        longest = 2 * SLAB_VOXELS // (height * width)
+        list(parallel_map(fill, cut_slabs(range(count), longest, workers)))
     return clean, fitted
 
 
 @contextmanager
-def _threads(workers: int) -> Iterator[Spread]:
+def _threads(workers: int) -> Iterator[ParallelMap]:
     if workers < 1:
         raise InputError(f"workers is {workers}: give 1 or more")
-    # OpenMP's limit is each thread's own.
-    pool = ThreadPoolExecutor(workers, initializer=threadpool_limits, initargs=(1,))
-    with threadpool_limits(1), pool:
-        yield pool.map
-
-
-def _share_out(shape: tuple[int, ...], workers: int) -> list[range]:
-    """Slabs of equal length, the same number for each worker, and as few as memory allows."""
-    count, height, width = shape
-    # Twice a task's slab, since no results wait here to be stored.
-    rounds = ceil(count * height * width / (2 * SLAB_VOXELS * workers))
-    length = ceil(count / (rounds * workers))
-    return [range(start, min(start + length, count)) for start in range(0, count, length)]
+    with threadpool_limits(1):
+        yield numeric_map(workers)

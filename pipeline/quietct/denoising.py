@@ -12,17 +12,20 @@ import numpy as np
 from quietct.dtypes import Floats, Mask
 from quietct.errors import InputError
 from quietct.methods import find_method
-from quietct.methods.method import Model, Settings, Spread
+from quietct.methods.method import Model, Settings
+from quietct.parallel import ParallelMap
 from quietct.slab import read_sample, read_slabs
 from quietct.volume import Layout, Volume
 
 
-def learn_model(volume: Volume, name: str, settings: Settings, spread: Spread = map) -> Model[Any]:
+def learn_model(
+    volume: Volume, name: str, settings: Settings, parallel_map: ParallelMap = map
+) -> Model[Any]:
     """Learn the model of the method `name` from a sample of the volume's slices."""
     method = find_method(name)
     _check_size(volume.layout, name, settings)
     sample = read_sample(volume, method.sample_halo)
-    return Model(name, settings, method.learn(sample, settings, spread))
+    return Model(name, settings, method.learn(sample, settings, parallel_map))
 
 
 def prepare_model(model: Model[Any]) -> Model[Any]:

@@ -12,12 +12,12 @@ from joblib import cpu_count
 from quietct.errors import InputError
 from quietct.image import Image
 from quietct.outputs.volume_files import header_for, staged, upload, why_no_volume_file
+from quietct.parallel import thread_map
 from quietct.sources.discovery import Discovery, Location, discover
 from quietct.sources.formats import FORMATS
 from quietct.sources.formats.turning import in_blocks, stored_blocks
 from quietct.sources.formats.volume_file import VolumeFile, Voxels
 from quietct.sources.hints import Hints
-from quietct.sources.parallel import in_threads
 from quietct.sources.scan import Scan
 from quietct.sources.selection import Selection
 from quietct.storage import list_names, locate, storage_faults
@@ -73,7 +73,7 @@ def read(
         if chosen.storage:
             fill(range(shape[0]))
         else:
-            list(in_threads(fill, blocks, cpu_count()))
+            list(thread_map(fill, blocks, cpu_count()))
     except storage_faults() as error:
         raise InputError(f"cannot read {path}: {error}") from error
     return Image(hu, chosen.geometry, padding, chosen)

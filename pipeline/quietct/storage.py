@@ -1,5 +1,6 @@
 """Paths and URLs, and writes that are whole and on disk, or absent."""
 
+import errno
 import os
 import sys
 import uuid
@@ -12,10 +13,11 @@ from upath import UPath
 
 from quietct.errors import InputError
 
+Location = str | os.PathLike[str] | UPath
 _PARTIAL_FILES = ".quietct-*.tmp"
 
 
-def locate(text: str | os.PathLike[str] | UPath) -> UPath:
+def locate(text: Location) -> UPath:
     """The path or URL that a user means, in a form that holds in any working folder."""
     try:
         path = UPath(text)
@@ -71,6 +73,26 @@ def read_file(path: UPath) -> bytes | None:
     return content
 
 
+def read_listed(path: UPath) -> bytes | None:
+    """`read_file`, for a file that another machine may be about to write.
+
+    NFS remembers for a minute that a name was missing, unless its folder is listed. So this lists
+    the folder, and never asks for a name that is not in it.
+    """
+    if not is_local(path):
+        return read_file(path)
+    folder, name = os.path.split(path.path)
+    for _ in range(2):
+        try:
+            if name not in os.listdir(folder):  # noqa: PTH208 (a Path for each name is slow)
+                return None
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        if (content := read_file(path)) is not None or path.is_symlink():
+            return content
+    raise OSError(errno.ESTALE, "it is listed, but cannot be opened yet", path.path)
+
+
 def write_file(path: UPath, content: bytes, private: bool = False, replace: bool = True) -> bool:
     """Write all of a file or none of it, and return once it would outlast a power cut.
 
@@ -114,6 +136,9 @@ def remove_partial_files(folder: UPath) -> None:
 
 
 def sync_folder(folder: Path) -> None:
+    """Make a folder's new names outlast a power cut. Windows has no such call, nor needs one."""
+    if os.name != "posix":
+        return
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,11 +1,12 @@
 """Compiling a method's kernels once for all the processes of a machine."""
 
+import logging
 import sys
+from functools import cache
 from pathlib import Path
 
 import numba
 import numpy as np
-from filelock import FileLock
 from llvmlite.binding import get_host_cpu_name
 
 from quietct.array_volume import ArrayVolume
@@ -14,6 +15,8 @@ from quietct.jit import cache_folder
 from quietct.methods import find_method
 from quietct.quality.slices import measure_slices
 
+log = logging.getLogger(__name__)
+
 
 def is_compiled(method: str) -> bool:
     """Whether `warm_up` has run on this kind of processor since the package last changed."""
@@ -21,16 +24,25 @@ def is_compiled(method: str) -> bool:
     return marker is not None and marker.exists() and marker.read_text() == _last_change()
 
 
+def announce_compiling(method: str) -> None:
+    """Explain the wait, if there will be one."""
+    if cache_folder() is None:
+        log.info("Compiling %s. To do that only once, set NUMBA_CACHE_DIR", method)
+    elif not is_compiled(method):
+        log.info("Compiling %s for this machine, which is done once", method)
+
+
+@cache
 def warm_up(method: str) -> None:
-    """Load the method's kernels. Of several processes that find none, one compiles them."""
+    """Of several processes that find the method's kernels missing, let one compile them."""
     marker = _marker(method)
     if marker and not is_compiled(method):
+        from filelock import FileLock
+
         with FileLock(marker.with_suffix(".lock")):
             if not is_compiled(method):
                 _denoise_a_scrap(method)
                 marker.write_text(_last_change())
-                return
-    _denoise_a_scrap(method)
 
 
 def _marker(method: str) -> Path | None:
@@ -39,6 +51,7 @@ def _marker(method: str) -> Path | None:
     return folder and folder / f"{'-'.join(parts)}.compiled"
 
 
+@cache
 def _last_change() -> str:
     return str(max(source.stat().st_mtime for source in Path(__file__).parent.rglob("*.py")))
 

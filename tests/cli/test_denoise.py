@@ -15,10 +15,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from quietct_actors.cli import main
 from tests.archives import assert_denoised, result_of, write_archive
 from tests.namespace import isolated
-from tests.runs import QUIETCT, Run, Snag
+from tests.runs import ON_RAY, QUIETCT, Run, Snag
 
 
-def test_scans_go_through_ray_and_a_cut_file_fails_its_own(tmp_path):
+def test_a_small_job_runs_in_this_process_and_a_cut_file_fails_its_own(tmp_path):
     volumes = write_archive(tmp_path / "in")
     cut = max((tmp_path / "in" / "3").iterdir())
     cut.write_bytes(cut.read_bytes()[:-999])
@@ -30,6 +30,7 @@ def test_scans_go_through_ray_and_a_cut_file_fails_its_own(tmp_path):
     ]
     assert all("noise" in line and "slices/s" in line for line in lines)
     assert run.stderr.count(cut.name) == 1
+    assert "Running in this process" in run.stderr
     assert len(list(tmp_path.glob("out/*.dicom/*.dcm"))) == 40
     assert_denoised(tmp_path / "out", volumes)
 
@@ -72,7 +73,7 @@ def test_a_metrics_port_in_use_is_named(tmp_path):
 @isolated
 def test_metrics_count_the_work(tmp_path):
     write_archive(tmp_path / "in", scans=2)
-    run = Run(tmp_path, "--method", "ksvd", "--metrics-port", 9100, "--workers", 2)
+    run = Run(tmp_path, *ON_RAY, "--method", "ksvd", "--metrics-port", 9100, "--workers", 2)
     worker = Snag(run, 2, max((tmp_path / "in" / "2").iterdir())).catch()
     run.until(lambda: run.status()["counts"]["done"])
     text = build_opener(ProxyHandler({})).open("http://127.0.0.1:9100/metrics").read().decode()

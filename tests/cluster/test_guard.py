@@ -12,7 +12,7 @@ import pytest
 
 from tests.archives import write_archive
 from tests.namespace import isolated
-from tests.runs import Run, Snag, processes
+from tests.runs import ON_RAY, Run, Snag, processes
 
 pytestmark = pytest.mark.slow
 LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
@@ -21,7 +21,10 @@ LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 def in_private_ray(code, under=()):
     script = (
         "import json, os\nfrom quietct_actors.cluster.connection import Cluster, connect\n"
-        f"with connect(Cluster()) as workers:\n    import ray\n    print(json.dumps({code}))"
+        "from quietct_actors.cluster.worker import load\n"
+        "def home(method): load(method); return os.environ['HOME']\n"
+        f"with connect(Cluster()) as workers:\n    import ray\n    found = {code}\n"
+        "print(json.dumps(found))"
     )
     ended = subprocess.run(
         [*under, sys.executable, "-c", script], stdout=subprocess.PIPE, check=True
@@ -34,7 +37,7 @@ def test_ray_listens_on_loopback_alone_and_calls_nobody(tmp_path, program):
     write_archive(tmp_path / "in", scans=1)
     calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
     trace = [program("strace", "strace"), "-f", "--seccomp-bpf", "-e", calls, "-o", "trace"]
-    run = Run(tmp_path, "--metrics-port", 9100, under=trace)
+    run = Run(tmp_path, *ON_RAY, "--metrics-port", 9100, under=trace)
     worker = Snag(run, 1, max((tmp_path / "in" / "1").iterdir())).catch()
 
     listening = [s.laddr.ip for s in psutil.net_connections() if s.status == psutil.CONN_LISTEN]
@@ -60,7 +63,7 @@ def test_ray_listens_on_loopback_alone_and_calls_nobody(tmp_path, program):
 @isolated
 def test_workers_follow_affinity_and_get_their_home_back():
     core = min(os.sched_getaffinity(0))
-    code = "[workers.cores, ray.get(ray.remote(lambda: os.environ['HOME']).remote())]"
+    code = "[workers.cores, ray.get(ray.remote(lambda: home('tv')).remote())]"
     assert in_private_ray(code, ["taskset", "-c", str(core)]) == [1, str(Path.home())]
 
 
@@ -69,7 +72,6 @@ def test_workers_follow_a_containers_limits():
     limits = Path("/sys/fs/cgroup")
     subprocess.run(["mount", "-t", "tmpfs", "tmpfs", limits], check=True)
     script = (
-        "from quietct_actors.cluster.guard import guard_ray; guard_ray(private=True)\n"
         "from quietct_actors.cluster.private_ray import usable_resources as usable\n"
         "print(usable(None)[0], usable(8)[0])"
     )

@@ -10,19 +10,18 @@ import pytest
 
 import quietct
 from quietct import InputError
+from quietct.engine import steps
+from quietct.engine.dispatch import Engine
+from quietct.engine.faults import ScanError
+from quietct.engine.job import Job, Recipe
+from quietct.engine.store import open_store
+from quietct.engine.summary import Summary
 from quietct.outputs import draft
 from quietct.outputs.result import Result
 from quietct.phantom.dicom import write_series
 from quietct.sources.discovery import discover
 from quietct.sources.scan import Scan
 from quietct.storage import locate
-from quietct_actors.cluster import graph
-from quietct_actors.cluster.faults import ScanError
-from quietct_actors.cluster.job import Job
-from quietct_actors.cluster.recipe import Recipe
-from quietct_actors.engine.archive import open_archive
-from quietct_actors.engine.dispatch import Engine
-from quietct_actors.engine.summary import Summary
 from tests.archives import (
     METHOD,
     SPACING_MM,
@@ -81,7 +80,7 @@ def test_pixels_are_the_array_calls_whatever_the_slabs(run, out, volumes, method
     long_slabs = run(recipe)
     bits = stored_bits(out)
     shutil.rmtree(out)
-    monkeypatch.setattr(graph, "SLAB_VOXELS", 1)
+    monkeypatch.setattr(steps, "SLAB_VOXELS", 1)
     assert len(run(recipe, InProcess(cores=3)).steps) > len(long_slabs.steps)
     assert stored_bits(out) == bits
     assert_denoised(out, volumes, method)
@@ -169,11 +168,11 @@ def test_a_passing_fault_is_tried_again(run, out, volumes):
 def test_bad_input_fails_once_until_asked_for_again(run, out, tmp_path):
     write_series(tmp_path / "in" / "3", noisy_body(3, side=2), SPACING_MM, SeriesNumber=3)
     first = run()
-    assert (first.ended.failed, len(first.ended.results)) == (1, 2)
+    assert (len(first.ended.failed), len(first.ended.results)) == (1, 2)
     assert first.steps.count(("begin", 3)) == 1
     assert "smaller than a patch" in records(out)[2].reason
     second = run()
-    assert (second.ended.failed, second.steps) == (1, [])
+    assert (len(second.ended.failed), second.steps) == (1, [])
     assert run(retry_failed=True).steps == [("begin", 3)]
 
 
@@ -181,10 +180,10 @@ def test_a_mended_scan_is_no_longer_a_failure(run, out, volumes, tmp_path):
     file = max((tmp_path / "in" / "1").iterdir())
     content = file.read_bytes()
     file.write_bytes(content[:-1000])
-    assert run().ended.failed == 1
+    assert len(run().ended.failed) == 1
     assert file.name in records(out)[0].reason
     file.write_bytes(content)
-    assert run().ended.failed == 0
+    assert not run().ended.failed
     assert [record.state for record in records(out)] == ["done", "done"]
     assert_denoised(out, volumes)
 
@@ -240,7 +239,7 @@ def test_exports_are_added_later_without_denoising(run, out):
 
 def test_a_partial_dicom_series_is_not_in_sight(run, out):
     recipe = Recipe.parse(METHOD, outputs=frozenset({"dicom"}))
-    run(recipe, failing(ScanError("crash", "lost"), "finish_dicom"))
+    run(recipe, failing(ScanError("crash", "lost"), "end_export"))
     assert not list(out.glob("series1-*.dicom"))
     run(recipe)
     assert [len(list(folder.iterdir())) for folder in out.glob("*.dicom")] == [20, 20]
@@ -267,7 +266,7 @@ def test_a_fresh_scan_passes_the_backlog(tmp_path, out):
             engine.submit(Job(fresh, recipe, locate(out)), fresh=True)
             engine.close()
 
-    with open_archive(locate(out), tmp_path / "state") as archive:
+    with open_store(locate(out), tmp_path / "state") as archive:
         engine = Engine(archive, on_end)
         for scan in backlog:
             engine.submit(Job(scan, recipe, locate(out)))

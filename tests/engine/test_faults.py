@@ -13,7 +13,7 @@ from quietct.storage import locate
 from tests.archives import result_of, stored_bits, write_archive, write_times
 from tests.in_process import without_ray
 from tests.namespace import isolated
-from tests.runs import Run, Snag, processes, wait_for
+from tests.runs import ON_RAY, Run, Snag, processes, wait_for
 
 pytestmark = pytest.mark.slow
 SCANS = 4
@@ -36,7 +36,7 @@ def last_file(folder, scan=1):
 
 def caught(folder, *options, scan=1):
     """A run, and one of its workers that hangs in the middle of a scan."""
-    run = Run(folder, "--workers", 2, *options)
+    run = Run(folder, *ON_RAY, "--workers", 2, *options)
     return run, Snag(run, SCANS, last_file(folder, scan)).catch()
 
 
@@ -147,7 +147,7 @@ def test_a_full_disk_pauses_the_run(tmp_path, undisturbed):
 
 @isolated
 def test_a_source_that_vanishes_or_changes_fails_its_scan_alone(tmp_path, undisturbed):
-    run = Run(tmp_path)
+    run = Run(tmp_path, *ON_RAY)
     with run.before_any_task(SCANS):
         (tmp_path / "in" / "1").rename(tmp_path / "away")
         content = (changed := last_file(tmp_path, 2)).read_bytes()

@@ -8,10 +8,10 @@ import pytest
 from click.testing import CliRunner
 
 import quietct
+from quietct.engine.job import Recipe
 from quietct.outputs.result import Result
 from quietct.sources.discovery import discover
 from quietct_actors.cli import main
-from quietct_actors.cluster.recipe import Recipe
 from tests.archives import METHOD, noisy_body, result_of, stored_bits, write_archive, write_times
 from tests.in_process import without_ray
 
@@ -60,7 +60,7 @@ def test_another_versions_result_is_left_alone(run, out, file):
     path.write_text(json.dumps(group))
     shutil.rmtree(out / ".quietct")
     times = write_times(result_of(out, 1))
-    assert run().ended.failed == 1
+    assert len(run().ended.failed) == 1
     assert write_times(result_of(out, 1)) == times
 
 

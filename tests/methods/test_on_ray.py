@@ -9,16 +9,15 @@ import pytest
 from click.testing import CliRunner
 
 import quietct
+from quietct.engine.dispatch import Engine
+from quietct.engine.job import Job, Recipe
+from quietct.engine.store import open_store
 from quietct.outputs.result import Result
 from quietct.phantom.dicom import write_series
 from quietct.sources.discovery import discover
 from quietct.storage import locate
 from quietct_actors.cli import main
 from quietct_actors.cluster.connection import Cluster, connect
-from quietct_actors.cluster.job import Job
-from quietct_actors.cluster.recipe import Recipe
-from quietct_actors.engine.archive import open_archive
-from quietct_actors.engine.dispatch import Engine
 from tests.methods.images import PAPERS_METHODS, noisy, shapes
 from tests.namespace import isolated
 
@@ -54,7 +53,7 @@ def result_in(folder, method="ksvd"):
 def test_each_method_gives_the_array_calls_pixels_on_ray(tmp_path):
     write_series(tmp_path / "low", NOISY, SPACING_MM)
     (scan,), out = discover([tmp_path / "low"]).scans, locate(tmp_path / "out")
-    with open_archive(out, tmp_path / "state") as archive:
+    with open_store(out, tmp_path / "state") as archive:
         engine = Engine(archive, lambda *_: None)
         for method in PAPERS_METHODS:
             engine.submit(Job(scan, Recipe.parse(method), out))

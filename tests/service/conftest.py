@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from quietct_actors.engine import dispatch
+from quietct.engine import dispatch
 from quietct_actors.service import housekeeping
 from quietct_actors.service.incoming import intake, watcher
 from quietct_actors.service.outgoing import courier

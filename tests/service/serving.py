@@ -215,7 +215,7 @@ class InThread(_Served):
         return send(self.port, images, **options)
 
     def status(self):
-        self.service.engine.archive.record()
+        self.service.engine.store.record()
         return super().status()
 
     def exposition(self):

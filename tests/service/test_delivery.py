@@ -8,9 +8,9 @@ import pytest
 from click.testing import CliRunner
 from pydicom.uid import ImplicitVRLittleEndian
 
+from quietct.engine.faults import ScanError
 from quietct.phantom.dicom import write_series
 from quietct_actors.cli import main
-from quietct_actors.cluster.faults import ScanError
 from tests.archives import SPACING_MM, noisy_body, write_times
 from tests.in_process import InProcess
 from tests.service.serving import Pacs, series

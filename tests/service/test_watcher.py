@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from upath import UPath
 
+from quietct.outputs.paths import StatePaths
 from quietct.sources import survey
-from quietct_actors.cluster.places import Places
 from quietct_actors.service.incoming import watcher
 from quietct_actors.service.incoming.beginnings import Beginnings
 from quietct_actors.service.incoming.inbox import Inbox
@@ -20,7 +20,7 @@ from tests.service.serving import series
 
 
 def watch(folder):
-    Places(out := UPath(folder / "out")).service.beginnings.mkdir(parents=True, exist_ok=True)
+    StatePaths(out := UPath(folder / "out")).service.beginnings.mkdir(parents=True, exist_ok=True)
     (folder / "in").mkdir(exist_ok=True)
     inbox = Inbox(folder / "inbox.sqlite", 1.0, settle_s=0)
     return watcher.Watcher(folder / "in", inbox, Beginnings(out), 0.0, follow_s=60), inbox

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any
@@ -36,6 +37,8 @@ class _Commands(click.Group):
 @click.version_option(package_name="quietct")
 def main() -> None:
     """Take the noise out of low-dose CT scans. For research use: not a medical device."""
+    # BLAS is only ever used on one thread, and starting its others delays every import of it.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Python's searches for garbage would take half a second, over the imports and at the exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -1,4 +1,4 @@
-"""How a command that runs Ray logs, stops, and comes back when Ray dies."""
+"""How a command that denoises logs, stops, and comes back when Ray dies."""
 
 import logging
 import os
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from quietct_actors.cluster.faults import ClusterLostError
+from quietct.engine.faults import ClusterLostError
 
 log = logging.getLogger(__name__)
 _SHORT_LIVES = "QUIETCT_SHORT_LIVES"
@@ -20,9 +20,10 @@ _SHORT_LIFE_S, _MOST_SHORT_LIVES = 60, 5
 def running_ray() -> Iterator[None]:
     """Inside this, Ctrl-C, SIGTERM and a closed terminal all end the command cleanly."""
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("quietct_actors").setLevel(logging.INFO)
+    for package in ("quietct", "quietct_actors"):
+        logging.getLogger(package).setLevel(logging.INFO)
     stops = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         stops.append(signal.SIGHUP)
     received: list[int] = []
 

@@ -1,1 +1,1 @@
-"""Starting or joining Ray, and taking one scan through its tasks."""
+"""Ray, by its public API: starting or joining it, and running the engine's steps on it."""

@@ -2,77 +2,73 @@
 
 import gc
 import logging
+import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
-from unittest.mock import patch
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from quietct.engine.executor import TASK_TIMEOUT_S
 from quietct.errors import QuietctError
-from quietct.methods import DEFAULT
-from quietct_actors.cluster.guard import guard_ray
-from quietct_actors.cluster.template import Template, start_template
+from quietct.parallel import in_background
 
 if TYPE_CHECKING:
-    from quietct_actors.cluster.workers import Workers
+    from quietct_actors.cluster.ray_executor import RayExecutor
 
 
 @dataclass(frozen=True)
 class Cluster:
-    """Where to run: on the Ray at `address`, or else on a private one."""
+    """Where to run: on the Ray at `address`, or on this machine if that is None or `local`."""
 
     address: str | None = None
     workers: int | None = None
-    task_timeout_s: float = 600.0
-    template: Template | None = None
+    task_timeout_s: float = TASK_TIMEOUT_S
 
-    @contextmanager
-    def warming(self, method: str) -> Iterator["Cluster"]:
-        """This cluster, with a private Ray's workers loading `method` ahead of `connect`."""
-        if self.address or self.template:
-            yield self
-        else:
-            with start_template(method) as template:
-                yield replace(self, template=template)
+    @property
+    def is_private(self) -> bool:
+        return self.address in (None, "local")
 
 
 @contextmanager
-def connect(cluster: Cluster) -> Iterator["Workers"]:
-    """Use this on the main thread: Ray's processes die with the thread that started them."""
-    guard_ray(private=not cluster.address)
-    with ExitStack() as stack:
-        template = stack.enter_context(cluster.warming(DEFAULT)).template
-        from quietct_actors.cluster.private_ray import private_ray
-        from quietct_actors.cluster.workers import Workers
+def connect(cluster: Cluster) -> Iterator["RayExecutor"]:
+    """Ray prints a dying node's log to `sys.stdout`, so that is shut until this ends."""
+    from quietct_actors.cluster.guard import guard_ray
+    from quietct_actors.cluster.private_ray import private_ray
 
-        # Ray would print a dying node's log to stdout, and take over the handling of SIGTERM.
-        for unwanted in ("worker.print_to_stdstream", "utils.set_sigterm_handler"):
-            stack.enter_context(patch(f"ray._private.{unwanted}", lambda *_, **__: None))
-        alive = None
-        if cluster.address:
-            stack.enter_context(_joined_ray(cluster.address))
-        elif template:
-            alive = stack.enter_context(private_ray(cluster.workers, template))
+    if "://" in (cluster.address or ""):
+        raise QuietctError(
+            f"--address is {cluster.address}: give HOST:PORT of the head node, auto or local"
+        )
+    guard_ray(cluster.is_private)
+    with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(stack.enter_context(Path(os.devnull).open("w"))))
+        private = stack.enter_context(private_ray(cluster.workers)) if cluster.is_private else None
+        import ray
+
+        from quietct_actors.cluster.ray_executor import RayExecutor
+
+        if private:
+            _join(private.wait_for_address(), _node_ip_address="127.0.0.1")
+        else:
+            _join(str(cluster.address))
+        # With its raylet dead, Ray's shutdown would take this process down too.
+        stack.callback(lambda: (not private or private.is_alive()) and ray.shutdown())
         # All that was imported stays, and searches for garbage need not go through it.
         gc.freeze()
-        yield Workers(cluster.workers, cluster.task_timeout_s, alive)
+        yield RayExecutor(cluster.workers, cluster.task_timeout_s, private)
 
 
-@contextmanager
-def _joined_ray(address: str) -> Iterator[None]:
+def _join(address: str, **options: Any) -> None:
     import ray
     from ray.exceptions import RayError
 
-    if "://" in address or address == "local":
-        raise QuietctError(f"--address is {address}: give HOST:PORT of the head node, or auto")
+    options |= {"log_to_driver": False, "logging_level": logging.ERROR}
     try:
-        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+        # On the main thread, Ray would be deaf to signals meanwhile, and take over SIGTERM.
+        in_background(lambda: ray.init(address, **options)).result()
     except (OSError, RayError, RuntimeError, ValueError) as error:
         raise QuietctError(
             f"cannot join Ray at {address} ({str(error).splitlines()[0]}): run this on one of its "
             "nodes, with RAY_AUTH_MODE and RAY_AUTH_TOKEN set as they are for the cluster"
         ) from error
-    try:
-        yield
-    finally:
-        ray.shutdown()

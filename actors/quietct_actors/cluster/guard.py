@@ -8,11 +8,14 @@ import fcntl
 import os
 import secrets
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+
+from quietct.errors import QuietctError
 
 _SILENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -34,6 +37,8 @@ _LONGEST_PARENT = 16
 
 def guard_ray(private: bool) -> None:
     """Set Ray's environment. Joining a cluster takes that cluster's token and network."""
+    if private and "ray" in sys.modules and not _PRIVATE.items() <= os.environ.items():
+        raise QuietctError("Ray was imported before quietct could confine it to this machine")
     os.environ.update(_SILENT)
     if private:
         os.environ.update(_PRIVATE, RAY_AUTH_TOKEN=_token())

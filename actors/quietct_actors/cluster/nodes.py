@@ -10,8 +10,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from upath import UPath
 
 from quietct.errors import QuietctError
+from quietct.outputs.paths import StatePaths
 from quietct.storage import is_local
-from quietct_actors.cluster.places import Places
 
 _ANSWER_S = 120
 
@@ -25,7 +25,7 @@ def check_nodes(inputs: Sequence[UPath], out: UPath) -> None:
     """Name every node that cannot see the inputs or OUT, or has another version of quietct."""
     ours = version("quietct")
     places = {str(path): str(_witness(path)) for path in inputs}
-    places[str(out)] = str(Places(out).format)
+    places[str(out)] = str(StatePaths(out).format)
 
     # A nested function is sent whole, so it also runs where quietct is missing or different.
     def find_faults() -> list[str]:

@@ -1,146 +1,175 @@
 """A Ray for one command: on loopback, with a token, and gone when the command ends.
 
-This reaches into Ray, which promises none of it. Ray's version is bounded for that reason.
+A child, the head, calls `ray.init` in a session of its own and with a private HOME, and the
+command then joins it. So a signal to the command's process group reaches only the command, and
+however that ends, the head sees its pipe close and ends the session.
 """
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
-from subprocess import Popen, list2cmdline
-from typing import Any
-from unittest.mock import patch
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import psutil
-import ray
-from joblib import cpu_count
-from ray._common.utils import get_system_memory
-from ray._private import ray_constants, services, utils
-from ray._private.node import Node
 
 from quietct.errors import QuietctError
-from quietct_actors.cluster.template import Template
+from quietct_actors.cluster.guard import private_home
 
 log = logging.getLogger(__name__)
-# What a worker needs for slices up to 1024x1024.
-WORKER_BYTES = 2**30
-# For the driver, Ray's own processes and the dictionary actor.
-_RESERVED_BYTES = 2**30
+# Tells workers where the user's AWS settings and numba's cache are.
+REAL_HOME = "QUIETCT_REAL_HOME"
+# For each worker; and for the driver, Ray's own processes and the dictionary actor together.
+_WORKER_BYTES = _RESERVED_BYTES = 2**30
 # Only models pass through the object store.
 _OBJECT_STORE_BYTES = 2**28
+_TRIM_EVERY_S, _LONGEST_LOG_BYTES = 10, 2**16
+_VITAL_PROCESSES = ("gcs_server", "raylet")
 _SYSTEM_CONFIG = {
     # Ray's record of past tasks would grow by 4 KB for each.
     "task_events_report_interval_ms": 0,
     "enable_metrics_collection": False,
-    "enable_pipe_based_agent_to_parent_health_check": True,
     "worker_niceness": 0,
-    # Workers share the template's process group, and on a first run they wait while it compiles.
-    "process_group_cleanup_enabled": False,
-    "worker_register_timeout_seconds": 600,
-    # `ray.init` would wait for the first workers, deaf to signals.
-    "enable_worker_prestart": False,
-    "prestart_worker_first_driver": False,
 }
-# Five Python processes serve Ray's dashboard, usage reports, autoscaler, logs and runtime
-# environments. We use none of them, and they take four fifths of its start-up time.
-_UNUSED_SERVICES = ("start_api_server", "start_monitor", "start_log_monitor")
-_WORKER_COMMAND = "--python_worker_command="
-_NO_AGENTS = (
-    # The raylet insists on two agents. `cat` stands in, and ends when the raylet's pipe closes.
-    *("--dashboard_agent_command=sh -c cat", "--runtime_env_agent_command=sh -c cat"),
-    *("--metrics-agent-port=-1", "--metrics_export_port=-1", "--runtime_env_agent_port=-1"),
-    "--dashboard_agent_listen_port=-1",
-)
+_WORKER_SETTINGS = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc would give each freed image back to the kernel, and fault the next one in.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+}
+
+
+@dataclass
+class PrivateRay:
+    """`memory_bytes` is what its workers may use together."""
+
+    home: Path
+    memory_bytes: int
+    _head: "subprocess.Popen[str]"
+    _vital: list[psutil.Process] = field(default_factory=list)
+
+    def wait_for_address(self) -> str:
+        assert self._head.stdout
+        if not (address := self._head.stdout.readline().strip()):
+            last_words = (self.home / "head.log").read_text(errors="replace").strip()
+            raise QuietctError(f"Ray could not be started: {last_words.splitlines()[-1:]}")
+        children = psutil.Process(self._head.pid).children()
+        self._vital = [child for child in children if child.name() in _VITAL_PROCESSES]
+        return address
+
+    def is_alive(self) -> bool:
+        try:
+            dead = any(process.status() == psutil.STATUS_ZOMBIE for process in self._vital)
+        except psutil.NoSuchProcess:
+            return False
+        return not dead and self._head.poll() is None
 
 
 def usable_resources(asked: int | None) -> tuple[int, int]:
     """Workers and their bytes of memory, within CPU affinity and a container's limits."""
-    memory = max(get_system_memory() - _RESERVED_BYTES, WORKER_BYTES)
-    wanted = asked or cpu_count()
-    workers = min(wanted, memory // WORKER_BYTES)
+    from quietct.engine.memory import usable_memory
+    from quietct.parallel import usable_cores
+
+    memory = max(usable_memory() - _RESERVED_BYTES, _WORKER_BYTES)
+    wanted = asked or usable_cores()
+    workers = min(wanted, memory // _WORKER_BYTES)
     if workers < wanted:
         log.warning("Memory allows %d workers, not %d", workers, wanted)
     return workers, memory
 
 
 @contextmanager
-def private_ray(asked: int | None, template: Template) -> Iterator[Callable[[], bool]]:
-    """Yields a function that tells whether Ray is still alive."""
-    if ray_constants.ENABLE_RAY_CLUSTER:
-        raise QuietctError("Ray was imported before quietct could confine it to this machine")
+def private_ray(asked: int | None) -> Iterator[PrivateRay]:
+    """Start it, without waiting for it. The caller has put up the guard."""
     workers, memory = usable_resources(asked)
-    with ExitStack() as stack:
-        processes = _Processes(template, services.start_ray_process)
-        stack.callback(processes.stop)
-        with ExitStack() as patches:
-            patches.enter_context(patch.object(services, "start_ray_process", processes.start))
-            # `timeout` and schedulers signal a whole group. It is for the driver to end these.
-            patches.enter_context(
-                patch.object(services, "ConsolePopen", partial(Popen, process_group=0))
-            )
-            for service in _UNUSED_SERVICES:
-                patches.enter_context(patch.object(Node, service))
-            # This would import the dashboard's libraries, only to see whether they are there.
-            patches.enter_context(patch.object(utils, "get_dashboard_dependency_error"))
-            ray.init(
-                address="local",
-                include_dashboard=False,
-                log_to_driver=False,
-                logging_level=logging.ERROR,
-                num_cpus=workers,
-                num_gpus=0,
-                object_store_memory=_OBJECT_STORE_BYTES,
-                _memory=memory,
-                _node_ip_address="127.0.0.1",
-                _temp_dir=str(template.home / "r"),
-                _system_config=dict(_SYSTEM_CONFIG),
-            )
-        yield processes.alive
+    with private_home() as home, (home / "head.log").open("w") as errors:
+        places = {
+            "HOME": str(home),
+            REAL_HOME: os.path.expanduser("~"),  # noqa: PTH111 (Path.home raises if there is none)
+            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+        }
+        with subprocess.Popen(
+            [sys.executable, "-Pm", __name__, str(workers), str(memory)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            text=True,
+            env=_WORKER_SETTINGS | os.environ | places,
+            start_new_session=True,
+        ) as head:
+            try:
+                yield PrivateRay(home, memory, head)
+            finally:
+                # Everything is on disk or safe to repeat, so nothing needs Ray's slow, gentle way.
+                _kill_session(head.pid)
 
 
-class _Processes:
-    def __init__(self, template: Template, start_process: Callable[..., Any]) -> None:
-        self._template, self._start_process = template, start_process
-        self._started: list[Popen[bytes]] = []
+def trim_logs(home: Path) -> None:
+    """Ray writes some 100 MB a day, and keeps the logs of every worker that it ever had."""
+    for file in home.glob("*/session_[0-9]*/logs/**/*.*"):
+        process = re.search(r"[-_](\d+)$", file.stem)
+        with suppress(FileNotFoundError):
+            if process and not psutil.pid_exists(int(process[1])):
+                file.unlink()
+            elif file.stat().st_blocks * 512 > _LONGEST_LOG_BYTES:
+                file.write_bytes(b"")
 
-    def start(self, command: list[str], kind: str, **options: Any) -> Any:
-        if kind == ray_constants.PROCESS_TYPE_RAYLET:
-            command = [*map(self._from_template, command), *_NO_AGENTS]
-        # The driver keeps its own HOME, since other threads may be reading credentials.
-        home = {"HOME": str(self._template.home)}
-        options["env_updates"] = (options.get("env_updates") or {}) | home
-        info = self._start_process(command, kind, **options)
-        self._started.append(info.process)
-        return info
 
-    def alive(self) -> bool:
-        return all(process.poll() is None for process in (*self._started, self._template.process))
+def _kill_session(session: int) -> None:
+    """Kill every other process in a session, and any that those start meanwhile."""
+    killed = {os.getpid()}
+    while members := {pid for pid in psutil.pids() if _session_of(pid) == session} - killed:
+        for pid in members:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        killed |= members
 
-    def stop(self) -> None:
-        """Everything is on disk or safe to repeat, so nothing needs Ray's slow, gentle way."""
-        family = self._family()
-        try:
-            # With its raylet dead, Ray's shutdown would take this process down too.
-            if self.alive():
-                with patch.object(Node, "kill_all_processes"):
-                    ray.shutdown()
-        finally:
-            self._template.kill()
-            for member in (*family, *self._family()):
-                with suppress(psutil.NoSuchProcess):
-                    member.kill()
-            for process in self._started:
-                process.wait()
 
-    def _from_template(self, option: str) -> str:
-        if not option.startswith(_WORKER_COMMAND):
-            return option
-        arguments = option.partition("default_worker.py")[2].lstrip('"')
-        return _WORKER_COMMAND + list2cmdline(self._template.worker_command) + arguments
+def _session_of(pid: int) -> int | None:
+    with suppress(OSError):
+        return os.getsid(pid)
+    return None
 
-    def _family(self) -> list[psutil.Process]:
-        family = []
-        for process in self._started:
-            with suppress(psutil.NoSuchProcess):
-                family += [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
-        return family
+
+def _end_with_the_command() -> None:
+    sys.stdin.read()
+    _kill_session(os.getpid())
+    os._exit(0)
+
+
+def _be_the_head(workers: int, memory: int) -> None:
+    threading.Thread(target=_end_with_the_command, daemon=True).start()
+    # Only the address may go down the pipe, which Ray's processes must not hold open.
+    pipe = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    import ray
+
+    ray.init(
+        address="local",
+        include_dashboard=False,
+        log_to_driver=False,
+        num_cpus=workers,
+        num_gpus=0,
+        object_store_memory=_OBJECT_STORE_BYTES,
+        _memory=memory,
+        _node_ip_address="127.0.0.1",
+        _temp_dir=str(Path.home() / "r"),
+        _system_config=dict(_SYSTEM_CONFIG),
+    )
+    print(ray.get_runtime_context().gcs_address, file=pipe, flush=True)
+    while True:
+        time.sleep(_TRIM_EVERY_S)
+        trim_logs(Path.home())
+
+
+if __name__ == "__main__":
+    if os.environ.get("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER") != "0":
+        sys.exit("Only `private_ray` may start this, since it alone confines Ray to this machine")
+    _be_the_head(*map(int, sys.argv[1:]))

@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
-from quietct_actors.engine.ledger import Ledger
-from quietct_actors.engine.record import Line
+from quietct.engine.ledger import Ledger
+from quietct.engine.record import JournalEntry
 
 log = logging.getLogger(__name__)
 Kind = Literal["failed", "parked", "held", "stale", "late_slice"]
@@ -14,7 +14,7 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 @dataclass(frozen=True)
-class Alert(Line):
+class Alert(JournalEntry):
     """`name` is a result's or a scan's. `message` is logged, so it holds no path."""
 
     state: Literal["open", "forgotten"]

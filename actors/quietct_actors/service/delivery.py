@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from quietct_actors.engine.record import Line
+from quietct.engine.record import JournalEntry
 
 State = Literal["waiting", "held", "parked", "delivered", "withdrawn", "expired", "forgotten"]
 CORRECTED = "its patient or study was corrected"
@@ -11,7 +11,7 @@ UNDELIVERED: tuple[State, ...] = ("waiting", "held", "parked")
 
 
 @dataclass(frozen=True)
-class Delivery(Line):
+class Delivery(JournalEntry):
     """`expired` is delivered, with the result since removed from OUT.
 
     `landed_at` is when the scan's last file came, and None for a backlog or a repeat. `sent`

@@ -4,12 +4,12 @@ import logging
 import time
 from dataclasses import replace
 
-from quietct.outputs.companions import Companions
+from quietct.engine.index_page import write_index
+from quietct.engine.ledger import find_record
+from quietct.engine.record import Record
+from quietct.outputs.dicom import has_series
+from quietct.outputs.paths import ResultPaths, StatePaths
 from quietct.storage import list_names
-from quietct_actors.cluster.places import Places
-from quietct_actors.engine.admission import find_record
-from quietct_actors.engine.index_page import write_index
-from quietct_actors.engine.record import Record
 from quietct_actors.service.alerts import KINDS, Alerts
 from quietct_actors.service.disks import Disks
 from quietct_actors.service.loop import Loop
@@ -61,7 +61,7 @@ class Housekeeping(Loop):
     def _repair(self) -> None:
         """The engine repairs what `status --verify` has marked, once it is given the scan."""
         out, inbox = self._archive.out, self._expiry.inbox
-        marked = set(list_names(Places(out).damaged))
+        marked = set(list_names(StatePaths(out).damaged))
         for name in marked - self._damaged:
             record = find_record(self._archive.ledger, name)
             found = record and inbox.reopen_at(record.source, "done", received=False)
@@ -87,7 +87,7 @@ class Housekeeping(Loop):
             self._archive.ledger.put(replace(record, stamp=""))
             found = self._expiry.inbox.reopen_at(record.source, "failed", received=True)
             outcome = "trying it again" if found else "cannot be tried again: its files are gone"
-        elif record and Companions(self._archive.out, name).has_dicom(record.slices):
+        elif record and has_series(ResultPaths(self._archive.out, name).dicom, record.slices):
             outcome = self._resend(record, request.destination)
         else:
             outcome = "cannot be sent: OUT lacks its DICOM series"

@@ -7,8 +7,8 @@ from typing import Any
 
 from pythonjsonlogger.json import JsonFormatter
 
-from quietct_actors.engine.outages import cause_of
-from quietct_actors.engine.summary import printable
+from quietct.engine.faults import cause_of
+from quietct.engine.summary import printable
 
 
 class _Text(logging.Formatter):
@@ -31,7 +31,8 @@ def set_up_logs(log_format: str) -> None:
         else _Text("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")
     )
     logging.basicConfig(handlers=[handler], force=True)
-    logging.getLogger("quietct_actors").setLevel(logging.INFO)
+    for package in ("quietct", "quietct_actors"):
+        logging.getLogger(package).setLevel(logging.INFO)
     # These two quote the values of headers when they complain.
     for library in ("pydicom", "pynetdicom"):
         logging.getLogger(library).propagate = False

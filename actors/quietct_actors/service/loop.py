@@ -5,7 +5,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 
-from quietct_actors.engine.outages import cause_of, is_of_storage
+from quietct.engine.faults import cause_of, is_of_storage
 
 log = logging.getLogger(__name__)
 _AFTER_A_FAULT_S = 1.0

@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 from prometheus_client import Histogram
 
-from quietct_actors.engine.metrics import Metrics
+from quietct.engine.metrics import Metrics
 from quietct_actors.service.alerts import KINDS
 
 _DELIVERY_BUCKETS_S = (5, 15, 30, 60, 75, 90, 120, 180, 300, 600, 1800, 3600, 14_400, 86_400)

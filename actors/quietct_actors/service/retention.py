@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from quietct.outputs.companions import Companions
-from quietct.outputs.manifest import ROOT_FILE, SUFFIX
+from quietct.engine.ledger import find_record
+from quietct.engine.store import OutputStore
+from quietct.outputs.manifest import ROOT_FILE
+from quietct.outputs.paths import ResultPaths
 from quietct.storage import remove
-from quietct_actors.engine.admission import find_record
-from quietct_actors.engine.archive import Archive
 from quietct_actors.service.delivery import UNDELIVERED
 from quietct_actors.service.incoming.history import Histories
 from quietct_actors.service.incoming.inbox import Ending, Inbox
@@ -26,7 +26,7 @@ class Expiry:
     """Nothing that waits to be denoised or delivered expires, and no watched file is touched."""
 
     days: Retention
-    archive: Archive
+    archive: OutputStore
     inbox: Inbox
     spool: Spool | None
     outbox: Outbox
@@ -66,8 +66,8 @@ class Expiry:
             beat()
 
     def _remove_result(self, name: str) -> None:
-        out, beside = self.archive.out, Companions(self.archive.out, name)
-        result = out / f"{name}{SUFFIX}"
+        beside = ResultPaths(self.archive.out, name)
+        result = beside.result
         for path in (
             *(result / ROOT_FILE, result),
             *(beside.dicom, beside.nifti, beside.report, beside.thumbnail),

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 
 from upath import UPath
 
+from quietct.engine.faults import is_of_storage
+from quietct.engine.ledger import Ledger
+from quietct.engine.store import OutputStore, open_store, state_file
 from quietct.errors import InputError
+from quietct.outputs.paths import StatePaths
 from quietct.storage import is_local, locate, make_folder, remove_partial_files
 from quietct_actors.cluster.connection import Cluster, connect
-from quietct_actors.cluster.places import Places
-from quietct_actors.engine.archive import Archive, open_archive, state_file
-from quietct_actors.engine.ledger import Ledger
-from quietct_actors.engine.outages import is_of_storage
 from quietct_actors.service.alerts import KINDS, Alert, Alerts
 from quietct_actors.service.delivery import Delivery
 from quietct_actors.service.disks import Disks
@@ -39,7 +39,7 @@ from quietct_actors.service.retention import Expiry
 from quietct_actors.service.settings import ServiceSettings
 
 if TYPE_CHECKING:
-    from quietct_actors.cluster.workers import Workers
+    from quietct.engine.executor import Executor
 
 log = logging.getLogger(__name__)
 STUCK_AFTER_S = 120.0
@@ -50,10 +50,7 @@ _STOP_WITHIN_S = 3.0
 def serve(settings: ServiceSettings, cluster: Cluster, backfill: bool, started_at: float) -> None:
     """Run until interrupted. Call this on the main thread. Files older than the start are old."""
     with open_service(settings, backfill, started_at) as service, connect(cluster) as workers:
-        # This imports Ray, which nothing may do before `connect`.
-        from quietct_actors.service.ray_keeper import RayKeeper
-
-        service.run(workers, *([RayKeeper(cluster.template.home)] if cluster.template else []))
+        service.run(workers)
 
 
 @contextmanager
@@ -61,7 +58,7 @@ def open_service(
     settings: ServiceSettings, backfill: bool, started_at: float
 ) -> Iterator["Service"]:
     """Scans come in and results go out from here on, so a sender never waits for Ray to start."""
-    with open_archive(locate(settings.out), settings.state) as archive, ExitStack() as stack:
+    with open_store(locate(settings.out), settings.state) as archive, ExitStack() as stack:
         try:
             service = Service(settings, archive, backfill, started_at)
         except Exception as error:
@@ -81,10 +78,10 @@ def open_service(
 
 class Service:
     def __init__(
-        self, settings: ServiceSettings, archive: Archive, backfill: bool, started_at: float
+        self, settings: ServiceSettings, archive: OutputStore, backfill: bool, started_at: float
     ) -> None:
         self._settings = settings
-        self._workers: Workers | None = None
+        self._workers: Executor | None = None
         self.metrics, out = ServiceMetrics(), archive.out
         self._open_records(archive, started_at)
         self._open_folders(out, started_at)
@@ -107,8 +104,8 @@ class Service:
         self._started: list[Loop] = []
         self._report_on_state()
 
-    def _open_records(self, archive: Archive, started_at: float) -> None:
-        places = Places(archive.out).service
+    def _open_records(self, archive: OutputStore, started_at: float) -> None:
+        places = StatePaths(archive.out).service
         for folder in places:
             make_folder(folder, private=True)
             remove_partial_files(folder)
@@ -124,7 +121,7 @@ class Service:
     def _open_folders(self, out: UPath, started_at: float) -> None:
         settings, beginnings = self._settings, Beginnings(out)
         written = {"out": Path(out.path)} if is_local(out) else {}
-        spool = settings.spool or Path(Places(out).root.path, "spool")
+        spool = settings.spool or Path(StatePaths(out).root.path, "spool")
         self.spool = None
         if settings.listen or spool.is_dir():
             self.spool, written["spool"] = Spool(spool, self.inbox), spool
@@ -156,11 +153,11 @@ class Service:
             log.info("Watching %s", watcher.root)
         return self._running(self._loops)
 
-    def run(self, workers: "Workers", *with_ray: Loop) -> None:
+    def run(self, workers: "Executor", *with_ray: Loop) -> None:
         """Denoise, until the engine is stopped. `with_ray` are loops that end when that does."""
         watched = (Path(one.root) for one in self.watchers if not one.missing)
         folders = [UPath(one) for one in (*self.disks.places.values(), *watched)]
-        workers.get_ready(self._settings.method, folders, self.engine.archive.out)
+        workers.get_ready(self._settings.method, folders, self.engine.store.out)
         self.engine.last_turn, self._workers = time.monotonic(), workers
         log.info("Ready, with %d workers", workers.cores)
         try:
@@ -208,7 +205,7 @@ class Service:
     def _report_on_state(self) -> None:
         metrics, engine, outbox = self.metrics, self.engine, self.outbox
         engine.holds_backlog = self.disks.low
-        engine.archive.progress = lambda: replace(
+        engine.store.progress = lambda: replace(
             engine.progress(), series_settling=self.inbox.count("settling")
         )
         metrics.ready.set_function(lambda: not self.why_not_ready())

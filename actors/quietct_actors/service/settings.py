@@ -10,10 +10,10 @@ from typing import Annotated, Literal, Self
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
+from quietct.engine.job import Recipe
 from quietct.methods import DEFAULT, NAMES
 from quietct.sources.scan import Scan
 from quietct.sources.selection import Selection
-from quietct_actors.cluster.recipe import Output, Recipe
 from quietct_actors.service.peers import (
     NEAR_SETTINGS,
     Destination,
@@ -148,7 +148,7 @@ class ServiceSettings(Table, frozen=True):
     def route_by(self, rule: Rule) -> Route:
         method = rule.method or self.method
         strength = self.strength if rule.strength is None else rule.strength
-        asked: dict[Output, bool] = {"dicom": True, "nifti": self.nifti, "report": self.report}
+        asked = {"dicom": True, "nifti": self.nifti, "report": self.report}
         recipe = Recipe.parse(
             method,
             {"strength": strength},

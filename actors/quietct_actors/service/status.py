@@ -9,11 +9,11 @@ from typing import Any
 
 from upath import UPath
 
+from quietct.engine.ledger import read_journal
+from quietct.engine.record import JournalEntry
+from quietct.engine.summary import Summary, first_few
+from quietct.outputs.paths import StatePaths
 from quietct.storage import list_names
-from quietct_actors.cluster.places import Places
-from quietct_actors.engine.journal import read_journal
-from quietct_actors.engine.record import Line
-from quietct_actors.engine.summary import Summary, first_few
 from quietct_actors.service.alerts import Alert
 from quietct_actors.service.delivery import UNDELIVERED, Delivery
 
@@ -32,7 +32,7 @@ class ServiceStatus:
 
     @classmethod
     def read(cls, summary: Summary) -> "ServiceStatus | None":
-        places = Places(summary.out).service
+        places = StatePaths(summary.out).service
         if not list_names(places.beginnings):
             return None
         return cls(
@@ -75,5 +75,5 @@ def _describe_delivery(delivery: Delivery) -> str:
     return f"{delivery.name} to {delivery.destination}, {facts}{reason}"
 
 
-def _public(line: Line) -> dict[str, object]:
+def _public(line: JournalEntry) -> dict[str, object]:
     return {name: value for name, value in vars(line).items() if name != "key"}

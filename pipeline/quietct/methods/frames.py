@@ -13,10 +13,11 @@ from quietct.dtypes import Floats
 from quietct.methods import filter_banks
 from quietct.methods.borders import cropped, mirrored
 from quietct.methods.filter_banks import BLOCK, Bank
-from quietct.methods.method import Arrays, Method, Model, Spread
+from quietct.methods.method import Arrays, Method, Model
 from quietct.methods.slicewise import measure_level, slice_by_slice
 from quietct.methods.training import Atoms, LearningSettings, SparsityLimit
 from quietct.methods.wavelet import Threshold, soft_threshold
+from quietct.parallel import ParallelMap
 from quietct.slab import Sample, sampled_slices
 from quietct.sparse.pursuit import Coder, Codes
 
@@ -41,7 +42,7 @@ class FramesSettings(LearningSettings, frozen=True):
     ] = "orthogonal"
 
 
-def learn(sample: Sample, settings: FramesSettings, spread: Spread) -> Arrays:
+def learn(sample: Sample, settings: FramesSettings, parallel_map: ParallelMap) -> Arrays:
     parts = []
     for image, padding in sampled_slices(sample):
         padded = filter_banks.squares(mirrored(padding, MARGIN, BLOCK), BLOCK).any(axis=(2, 3))

@@ -5,10 +5,11 @@ from math import ceil, sqrt
 import numpy as np
 
 from quietct.dtypes import Floats
-from quietct.methods.method import Arrays, Method, Model, Spread
+from quietct.methods.method import Arrays, Method, Model
 from quietct.methods.patch_coding import PatchSettings, Tolerance, code_structure
 from quietct.methods.slicewise import measure_level, slice_by_slice
 from quietct.methods.training import SparsityLimit, TrainingAtoms, draw_patches
+from quietct.parallel import ParallelMap
 from quietct.slab import Sample, sampled_slices
 
 
@@ -18,7 +19,7 @@ class KsvdSettings(PatchSettings, frozen=True):
     tolerance: Tolerance = 1.15
 
 
-def learn(sample: Sample, settings: KsvdSettings, spread: Spread) -> Arrays:
+def learn(sample: Sample, settings: KsvdSettings, parallel_map: ParallelMap) -> Arrays:
     level = measure_level(sample, settings)
     limit = settings.error_limit(float(level["sigma"]))
     patches = draw_patches(sampled_slices(sample), settings.patch, settings)

@@ -15,11 +15,12 @@ from quietct.dtypes import Floats, Mask
 from quietct.methods.curvelet import detail_bands
 from quietct.methods.edge_recovery import EdgeSettings, recover_edges
 from quietct.methods.l_curve import choose_weight
-from quietct.methods.method import Arrays, Method, Model, Spread
+from quietct.methods.method import Arrays, Method, Model
 from quietct.methods.patch_coding import code_structure
 from quietct.methods.slicewise import measure_level, slice_by_slice
 from quietct.methods.training import draw_patches
 from quietct.methods.tv import smooth
+from quietct.parallel import ParallelMap
 from quietct.slab import Sample, sampled_slices
 
 # Canny's thresholds on Sobel's gradient, in units of sigma: a step of sigma gives about 2.6.
@@ -49,17 +50,17 @@ class _Parts(NamedTuple):
     fine_edges: tuple[Floats, Mask]
 
 
-def learn(sample: Sample, settings: McaSettings, spread: Spread) -> Arrays:
+def learn(sample: Sample, settings: McaSettings, parallel_map: ParallelMap) -> Arrays:
     level = measure_level(sample, settings)
     sigma = float(level["sigma"])
     slices = sampled_slices(sample)
     busiest = max((image for image, _ in slices), key=lambda image: image.std())
     weight = settings.tv_weight or choose_weight(busiest, sigma)
-    parts = spread(partial(_take_apart, sigma, weight, settings.scales), slices)
+    parts = parallel_map(partial(_take_apart, sigma, weight, settings.scales), slices)
     halved = settings.model_copy(update={"atoms": settings.atoms // 2})
     patches = [draw_patches(part, settings.patch, settings) for part in zip(*parts, strict=True)]
     jobs = zip([settings, settings, halved, halved], patches, strict=True)
-    structure, noise, *edges = spread(_learn_atoms, jobs)
+    structure, noise, *edges = parallel_map(_learn_atoms, jobs)
     return {
         **level,
         "tv_weight": np.array(weight),

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import pydantic
 from numpy.typing import NDArray
 
 from quietct.dtypes import Floats
 from quietct.errors import InputError
+from quietct.parallel import ParallelMap
 from quietct.slab import Sample, Slab
 
 Arrays = Mapping[str, NDArray[Any]]
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 
 
 class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
@@ -69,14 +68,6 @@ class Model(Generic[S]):
     prepared: Any = field(default=None, repr=False, compare=False)
 
 
-class Spread(Protocol):
-    """A `map` that may run its calls side by side. Its functions and items must pickle."""
-
-    def __call__(
-        self, function: Callable[[Item], Outcome], items: Iterable[Item], /
-    ) -> Iterable[Outcome]: ...
-
-
 @dataclass(frozen=True)
 class Method(Generic[S]):
     """A denoiser. `learn` and `apply` are pure: the same arguments give the same bits.
@@ -91,7 +82,7 @@ class Method(Generic[S]):
     summary: str
     version: int
     settings: type[S]
-    learn: Callable[[Sample, S, Spread], Arrays]
+    learn: Callable[[Sample, S, ParallelMap], Arrays]
     apply: Callable[[Model[S], Slab], Iterable[Floats]]
     smallest_side: Callable[[S], int]
     halo: Callable[[Model[S]], int] = lambda _: 0

@@ -7,8 +7,9 @@ import numpy as np
 from pydantic import Field
 
 from quietct.dtypes import Floats
-from quietct.methods.method import Arrays, Model, Settings, Spread
+from quietct.methods.method import Arrays, Model, Settings
 from quietct.noise.level import typical_sigma
+from quietct.parallel import ParallelMap
 from quietct.slab import Sample, Slab
 
 
@@ -22,7 +23,9 @@ class LevelSettings(Settings, frozen=True):
 S = TypeVar("S", bound=LevelSettings)
 
 
-def measure_level(sample: Sample, settings: LevelSettings, spread: Spread = map) -> Arrays:
+def measure_level(
+    sample: Sample, settings: LevelSettings, parallel_map: ParallelMap = map
+) -> Arrays:
     """A method's `measure`, and its `learn` too if it needs only the noise level."""
     return {"sigma": np.array(typical_sigma(sample) if settings.sigma is None else settings.sigma)}
 

@@ -3,16 +3,37 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian
+from upath import UPath
 
 from quietct.dtypes import Floats
-from quietct.outputs.derivation import Derivation, uid_of
+from quietct.outputs.derivation import SERIES_OFFSET, Derivation, uid_of
 from quietct.outputs.dicom_attributes import Attributes, read_attributes
 from quietct.outputs.dicom_frames import classic_frame, is_enhanced
+from quietct.outputs.exporter import Checksums, Exporter
+from quietct.outputs.manifest import checksum
+from quietct.outputs.paths import ResultPaths
+from quietct.sources.findings import digest
 from quietct.sources.scan import Plane, Scan, to_stored
+from quietct.storage import (
+    is_local,
+    list_names,
+    make_folder,
+    remove,
+    remove_partial_files,
+    sync_folder,
+    write_file,
+)
+
+if TYPE_CHECKING:
+    from quietct.engine.job import Job
+    from quietct.outputs.result import Result
 
 _EQUIPMENT = (
     "DateOfLastCalibration", "DeviceSerialNumber", "DeviceUID", "Manufacturer",
@@ -41,8 +62,71 @@ _REQUIRED_IF_EMPTY = Attributes.of(
 )  # fmt: skip
 _MULTI_ENERGY_KINDS = (b"VMI", b"MAT_REMOVED", b"MAT_MODIFIED")
 _ALWAYS_LOSSY = tuple(f"1.2.840.10008.1.2.4.{process}" for process in range(50, 57))
+_UNFINISHED = "UNFINISHED"
 _WARNING = b"Denoised for research use. Not for diagnosis."
 _MULTIBYTE = {b"ISO_IR 192": "utf-8", b"GB18030": "gb18030", b"GBK": "gbk"}
+
+
+@dataclass(frozen=True)
+class DicomExporter(Exporter):
+    """Writes the series out of sight, and shows it once it is whole."""
+
+    kind = "dicom"
+    in_slabs = True
+
+    series_offset: int = SERIES_OFFSET
+    keep_private: bool = False
+
+    def refusal(self, scan: Scan) -> str | None:
+        return why_no_dicom(scan)
+
+    def targets(self, job: "Job", name: str) -> list[UPath]:
+        return [ResultPaths(job.out, name).dicom]
+
+    def is_whole(self, job: "Job", name: str) -> bool:
+        return has_series(ResultPaths(job.out, name).dicom, job.scan.layout.shape[0])
+
+    def fingerprint(self, job: "Job") -> str:
+        headers = (read_attributes(file, self.keep_private).encode() for file in job.scan.files)
+        return digest(*map(checksum, headers))
+
+    def begin(self, job: "Job", name: str) -> None:
+        make_folder(staging := ResultPaths(job.out, name).dicom_staging)
+        write_file(staging / _UNFINISHED, b"This series is not whole yet.\n")
+
+    def write(self, job: "Job", result: "Result", slices: range, fingerprint: str) -> Checksums:
+        derivation = Derivation(
+            # The UIDs follow this, so an object that is changed in any way gets new ones.
+            result=digest(result.name, fingerprint, vars(self)),
+            method=result.manifest.method,
+            version=result.manifest.quietct_version,
+            strength=job.recipe.settings.strength,
+            created=result.manifest.created,
+            revision=job.revision,
+            series_offset=self.series_offset,
+            keep_private=self.keep_private,
+            changes=job.recipe.changes,
+        )
+        paths, files = ResultPaths(job.out, result.name), {}
+        for file, content in derived_images(job.scan, derivation, slices, result.read(slices)[0]):
+            write_file(paths.dicom_staging / file, content)
+            files[str(paths.dicom / file)] = checksum(content)
+        return files
+
+    def finish(self, job: "Job", name: str) -> None:
+        paths = ResultPaths(job.out, name)
+        remove_partial_files(paths.dicom_staging)
+        (paths.dicom_staging / _UNFINISHED).unlink()
+        if is_local(job.out):
+            remove(paths.dicom)
+            Path(paths.dicom_staging.path).rename(paths.dicom.path)
+            sync_folder(Path(job.out.path))
+
+
+def has_series(folder: UPath, slices: int) -> bool:
+    """Whether a folder holds the whole of a derived series."""
+    names = list_names(folder)
+    return _UNFINISHED not in names and sum(name.endswith(".dcm") for name in names) >= slices
 
 
 def why_no_dicom(scan: Scan) -> str | None:

@@ -17,7 +17,6 @@ from quietct.outputs.manifest import (
     PLAN_FILE,
     RECORDS,
     ROOT_FILE,
-    SUFFIX,
     Manifest,
     Plan,
     ShardRecord,
@@ -30,6 +29,7 @@ from quietct.outputs.manifest import (
 )
 from quietct.outputs.model_file import MODEL_FILE, model_from_bytes
 from quietct.outputs.ome_zarr import Pyramid, group_metadata, ome_attributes
+from quietct.outputs.paths import ResultPaths, result_name
 from quietct.quality.checks import assess
 from quietct.quality.slices import measure_slices
 from quietct.sources.findings import Series
@@ -37,7 +37,7 @@ from quietct.sources.scan import Scan
 from quietct.storage import (
     list_names,
     make_folder,
-    read_file,
+    read_listed,
     remove,
     remove_partial_files,
     write_file,
@@ -48,23 +48,24 @@ from quietct.storage import (
 class Draft:
     """Every step is safe to repeat, and any number of processes may write different shards."""
 
-    path: UPath
+    out: UPath
+    name: str
     scan: Scan
     plan: Plan
 
     @classmethod
-    def open(cls, out: UPath, name: str, scan: Scan) -> Self:
+    def open(cls, out: UPath, key: str, scan: Scan) -> Self:
         """Take up the scan's result, however far it got, or begin it.
 
-        If a whole result of that name came from other pixels, this one goes beside it as `name-2`.
+        If a whole result of that name came from other pixels, this one goes beside it as `key-2`.
         """
         for number in count(1):
-            path = out / f"{name}{f'-{number}' if number > 1 else ''}{SUFFIX}"
+            path = ResultPaths(out, name := result_name(key, number)).result
             check_version(path)
             plan = read_attribute(path / RECORDS, Plan)
             if plan is None:
                 break
-            draft = cls(path, scan, plan)
+            draft = cls(out, name, scan, plan)
             if plan.stamp == scan.stamp:
                 return draft
             records = draft._records()
@@ -73,8 +74,10 @@ class Draft:
             if all(draft._source_checksum(shard) == records[shard].source for shard in records):
                 return draft
         # Users keep their labels in a result, so only what is ours goes.
-        for own in (ROOT_FILE, RECORDS, MODEL_FILE, *filter(str.isdigit, list_names(path))):
-            remove(path / own)
+        present = list_names(path)
+        for own in (ROOT_FILE, RECORDS, MODEL_FILE, *filter(str.isdigit, present)):
+            if own in present:
+                remove(path / own)
         pyramid = Pyramid.of(scan.layout.shape)
         for folder in ("", RECORDS, *map(str, range(pyramid.levels))):
             make_folder(path / folder)
@@ -84,13 +87,13 @@ class Draft:
             shard_slices=pyramid.shard_slices,
             levels=pyramid.levels,
         )
-        draft = cls(path, scan, plan)
+        draft = cls(out, name, scan, plan)
         draft._write_plan()
         return draft
 
     @property
-    def name(self) -> str:
-        return self.path.name.removesuffix(SUFFIX)
+    def path(self) -> UPath:
+        return ResultPaths(self.out, self.name).result
 
     @property
     def pyramid(self) -> Pyramid:
@@ -110,7 +113,7 @@ class Draft:
 
     def stored_model(self) -> bytes | None:
         """The model's file. A damaged one is removed, to be learned again."""
-        content = read_file(self.path / MODEL_FILE)
+        content = read_listed(self.path / MODEL_FILE)
         try:
             if content is not None:
                 model_from_bytes(content)

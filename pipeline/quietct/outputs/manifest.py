@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import pydantic
 from upath import UPath
@@ -12,9 +12,8 @@ from quietct.quality.checks import Assessment
 from quietct.quality.slices import SliceMeasures
 from quietct.sources.findings import Series
 from quietct.sources.geometry import Geometry
-from quietct.storage import read_file
+from quietct.storage import read_listed
 
-SUFFIX = ".ome.zarr"
 ROOT_FILE = "zarr.json"
 RECORDS = "quietct"
 PLAN_FILE = f"{RECORDS}/{ROOT_FILE}"
@@ -78,9 +77,17 @@ def check_version(result: UPath) -> None:
             )
 
 
-def _attribute(group: UPath) -> dict[str, object]:
+def stored_name(result: UPath) -> str | None:
+    """The name that a finished result was made under, which stays if its folder is renamed."""
     try:
-        return dict(json.loads(read_file(group / ROOT_FILE) or b"")["attributes"]["quietct"])
+        return str(_attribute(result, "ome")["multiscales"][0]["name"])
+    except (LookupError, TypeError):
+        return None
+
+
+def _attribute(group: UPath, name: str = "quietct") -> dict[str, Any]:
+    try:
+        return dict(json.loads(read_listed(group / ROOT_FILE) or b"")["attributes"][name])
     except (KeyError, TypeError, ValueError):
         return {}
 
@@ -91,7 +98,9 @@ def shard_record_name(shard: int) -> str:
 
 def read_shard_record(result: UPath, shard: int) -> ShardRecord | None:
     try:
-        return ShardRecord.model_validate_json(read_file(result / shard_record_name(shard)) or b"")
+        return ShardRecord.model_validate_json(
+            read_listed(result / shard_record_name(shard)) or b""
+        )
     except pydantic.ValidationError:
         return None
 
@@ -100,11 +109,20 @@ def checksum(content: bytes | memoryview) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
+def file_checksum(file: UPath) -> str | None:
+    """The checksum of a file of any size, or None if it is missing."""
+    try:
+        with file.fs.open(file.path) as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+    except FileNotFoundError:
+        return None
+
+
 def wrong_files(result: UPath, files: dict[str, str]) -> dict[str, str]:
     """What is wrong with each of `files` that does not match its checksum."""
     faults = {}
     for name, expected in files.items():
-        content = read_file(result / name)
+        content = read_listed(result / name)
         if content is None:
             faults[name] = "missing"
         elif checksum(content) != expected:

@@ -11,7 +11,7 @@ from upath import UPath
 from quietct.dtypes import Floats, Mask
 from quietct.errors import InputError
 from quietct.methods.method import Model
-from quietct.outputs.manifest import SUFFIX, Manifest, read_attribute, read_shard_record
+from quietct.outputs.manifest import Manifest, read_attribute, read_shard_record, stored_name
 from quietct.outputs.model_file import load_model
 from quietct.quality.slices import SliceMeasures
 from quietct.storage import for_zarr, locate
@@ -23,11 +23,18 @@ class Result:
 
     def __init__(self, path: str | PathLike[str] | UPath) -> None:
         self.path = locate(path)
-        self.name = self.path.name.removesuffix(SUFFIX)
         manifest = read_attribute(self.path, Manifest)
         if manifest is None:
             raise InputError(f"{path} is no finished result: `quietct denoise` makes or ends it")
         self.manifest = manifest
+
+    @cached_property
+    def name(self) -> str:
+        """What the result is known by in OUT's records and in its exports, wherever it now lies."""
+        name = stored_name(self.path)
+        if name is None:
+            raise self._damage()
+        return name
 
     @property
     def layout(self) -> Layout:

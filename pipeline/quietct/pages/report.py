@@ -13,7 +13,7 @@ from quietct.errors import InputError
 from quietct.methods.method import Model
 from quietct.methods.mosaic import dictionaries, draw_atoms
 from quietct.noise.estimate import estimate_noise
-from quietct.outputs.companions import Companions
+from quietct.outputs.paths import ResultPaths
 from quietct.outputs.result import Result
 from quietct.pages.pictures import HEAT, WINDOWS_HU, data_url, heat_map, thumbnail
 from quietct.pages.plots import Plot, spectrum_plot
@@ -58,14 +58,14 @@ def write_report(scan: Scan, result: Result) -> UPath:
         kernel=scan.series.kernel,
         burned_in=scan.burned_in,
     )
-    file = Companions(result.path.parent, result.name).report
+    file = ResultPaths(result.path.parent, result.name).report
     write_file(file, render_report(evidence).encode(errors="replace"))
     return file
 
 
 def write_thumbnail(scan: Scan, result: Result) -> None:
     if picture := thumbnail(result, scan.burned_in):
-        file = Companions(result.path.parent, result.name).thumbnail
+        file = ResultPaths(result.path.parent, result.name).thumbnail
         make_folder(file.parent)
         write_file(file, picture)
 

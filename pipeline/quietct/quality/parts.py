@@ -1,12 +1,9 @@
 """Going through a scan on every core, a few slices at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
-from math import ceil
 from typing import TypeVar
 
-from joblib import cpu_count
-
-from quietct.sources.parallel import in_threads
+from quietct.parallel import cut_slabs, thread_map, usable_cores
 from quietct.volume import Layout
 
 T = TypeVar("T")
@@ -20,7 +17,7 @@ def in_parts(
     """What `function` gives for each part of `slices`, or of the whole scan, in order."""
     count, height, width = layout.shape
     slices = range(count) if slices is None else slices
-    length = min(ceil(len(slices) / cpu_count()), ceil(PART_VOXELS / (height * width)))
-    parts = (slices[start : start + length] for start in range(0, len(slices), length))
-    for found in in_threads(lambda part: list(function(part)), parts, cpu_count()):
+    cores = usable_cores()
+    parts = cut_slabs(slices, PART_VOXELS // (height * width), cores)
+    for found in thread_map(lambda part: list(function(part)), parts, cores):
         yield from found

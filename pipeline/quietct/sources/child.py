@@ -8,19 +8,27 @@ import atexit
 import faulthandler
 import os
 import pickle
+import signal
 import subprocess
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
 from functools import cache
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 from quietct.errors import QuietctError
+from quietct.parallel import thread_map, usable_cores
 
+T = TypeVar("T")
 R = TypeVar("R")
 
 # A second crash, in a fresh process, shows that the call was the cause.
 _ATTEMPTS = 2
+# Starting children takes about as long as reading this many batches of headers.
+_BATCHES_BEFORE_CHILDREN = 8
+# Past this the one process that lists and files the headers cannot keep up.
+_MOST_CHILDREN = 6
 
 
 class Crashed(QuietctError):  # noqa: N818
@@ -65,6 +73,16 @@ class Children:
             return _start()
 
 
+def process_map(function: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
+    """`thread_map` through children, for parsing that holds the GIL. It starts in this process."""
+    batches = iter(batches)
+    yield from map(function, islice(batches, _BATCHES_BEFORE_CHILDREN))
+    for first in batches:
+        with closing(Children()) as children:
+            workers, rest = min(usable_cores(), _MOST_CHILDREN), chain([first], batches)
+            yield from thread_map(lambda batch: children.call(function, batch), rest, workers)
+
+
 def shared_children() -> Children:
     """The children that this process keeps until it ends."""
     return _children_of(os.getpid())
@@ -85,8 +103,6 @@ def _start() -> subprocess.Popen[bytes]:
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         env=os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"},
-        # Ctrl-C is the parent's to handle, and must not look like a crash.
-        process_group=0,
     )
 
 
@@ -98,6 +114,8 @@ def _stop(child: subprocess.Popen[bytes]) -> None:
 
 def serve() -> None:
     """The child's side: answer calls until the pipe closes."""
+    # Ctrl-C is the parent's to handle, and must not look like a crash.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     answers = os.fdopen(os.dup(1), "wb")
     # Decoders print, and that must not land among the answers.
     os.dup2(2, 1)

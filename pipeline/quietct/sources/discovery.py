@@ -11,7 +11,9 @@ import numpy as np
 from upath import UPath
 
 from quietct.axes import AxisOrder
+from quietct.parallel import ParallelMap, thread_map
 from quietct.sources.catalogue import Catalogue, survey_batch, unpack_group
+from quietct.sources.child import process_map
 from quietct.sources.dicom.header import Header
 from quietct.sources.dicom.pixels import pixel_digest
 from quietct.sources.dicom.stacking import stack_series
@@ -19,7 +21,6 @@ from quietct.sources.files import is_remote, set_aside
 from quietct.sources.findings import OWN_OUTPUT, Cause, Failed, Skipped
 from quietct.sources.geometry import Geometry
 from quietct.sources.hints import Hints
-from quietct.sources.parallel import in_children, in_threads
 from quietct.sources.scan import Scan
 from quietct.sources.selection import Chooser, Selection
 from quietct.sources.walking import Entry, walk, zip_members
@@ -27,7 +28,6 @@ from quietct.storage import is_local, locate
 
 Location = str | os.PathLike[str] | UPath
 Finding = Scan | Skipped | Failed
-Spread = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 _LOCAL_BATCH, _REMOTE_BATCH, _SERIES_BATCH = 256, 16, 8
 
@@ -57,17 +57,17 @@ def find(
     *,
     exclude: Iterable[Location] = (),
     progress: Callable[[int], object] | None = None,
-    spread: Spread | None = None,
+    parallel_map: ParallelMap | None = None,
 ) -> Iterator[Finding]:
     """Read every header under `inputs`, then yield what they hold, one series at a time.
 
     `exclude` are folders to stay out of. `progress` is told the size of each batch of files as it
-    is read. `spread` is a `map` that reads and stacks the batches elsewhere.
+    is read. `parallel_map` is a `map` that reads and stacks the batches elsewhere.
     """
     roots = list(dict.fromkeys(map(_tidy, inputs)))
     named = frozenset(roots)
     remote = any(map(is_remote, roots))
-    spread = spread or (in_threads if remote else in_children)
+    parallel_map = parallel_map or (thread_map if remote else process_map)
     size = _REMOTE_BATCH if remote else _LOCAL_BATCH
     entries = walk(roots, [_tidy(folder) for folder in exclude])
     selection = selection or Selection()
@@ -77,14 +77,14 @@ def find(
         for _ in range(2):
             zips = []
             batches = _batches(entries, named, selection.hints, size)
-            for rows in spread(survey_batch, batches):
+            for rows in parallel_map(survey_batch, batches):
                 catalogue.add(rows)
                 zips += rows.zips
                 if progress:
                     progress(rows.files)
             entries = chain.from_iterable(zip_members(one.file) for one in zips)
         batches_of_groups = _group_batches(catalogue.groups(), catalogue.wanted_outputs(named))
-        for found in chain.from_iterable(spread(_sort_out_batch, batches_of_groups)):
+        for found in chain.from_iterable(parallel_map(_sort_out_batch, batches_of_groups)):
             yield found if isinstance(found, Skipped) else chooser.choose(found)
         yield from catalogue.loose_files()
     yield from chooser.unseen()

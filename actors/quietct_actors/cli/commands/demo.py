@@ -18,14 +18,15 @@ def demo(folder: Path) -> None:
     from quietct_actors.cli.lifetime import running_ray
 
     with running_ray():
-        from quietct.outputs.companions import Companions
+        from quietct.engine.job import Recipe
+        from quietct.outputs.paths import ResultPaths
         from quietct.outputs.result import Result
         from quietct.pages.pictures import triptych
         from quietct.phantom.dicom import write_series
         from quietct.phantom.simulation import simulate
         from quietct.quality.scores import score
-        from quietct_actors.cluster.recipe import Recipe
-        from quietct_actors.engine.batch import denoise_archive
+        from quietct_actors.cli.batch import run_batch
+        from quietct_actors.cluster.connection import Cluster
 
         click.echo(f"Simulating {SLICES} slices at quarter dose", err=True)
         scan, source = simulate(SLICES, overlap=True), folder / "simulated-scan"
@@ -33,7 +34,7 @@ def demo(folder: Path) -> None:
             write_series(source, scan.noisy, scan.spacing_mm, SliceThickness=scan.thickness_mm)
         except OSError as error:
             raise InputError(f"cannot write to {folder} ({error}): choose another DIR") from error
-        ended = denoise_archive([source], folder / "results", Recipe.parse())
+        ended = run_batch([source], folder / "results", Recipe.parse(), Cluster("local"))
     if ended.failed:
         raise SystemExit(1)
 
@@ -46,4 +47,4 @@ def demo(folder: Path) -> None:
     picture = folder / "before-after-removed.png"
     picture.write_bytes(triptych(scan.noisy[SLICES // 2], denoised[SLICES // 2]))
     click.echo(f"Picture: {picture}")
-    click.echo(f"Report:  {Companions(result.path.parent, result.name).report}")
+    click.echo(f"Report:  {ResultPaths(result.path.parent, result.name).report}")

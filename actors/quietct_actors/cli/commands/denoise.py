@@ -15,6 +15,13 @@ if TYPE_CHECKING:
     from quietct.sources.selection import Selection
 
 
+def _shard(text: str) -> tuple[int, int]:
+    index, _, count = (part.strip() for part in text.partition("/"))
+    if not (index.isdecimal() and count.isdecimal() and max(int(index), 1) <= int(count)):
+        raise click.BadParameter(f"{text!r} is not I/N, with I from 1 to N or from 0 to N - 1")
+    return int(index), int(count)
+
+
 @click.command()
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @click.option("-o", "--out", metavar="OUT", required=True, help="Folder or s3:// URL for results.")
@@ -36,7 +43,24 @@ if TYPE_CHECKING:
 @click.option("--keep-private", is_flag=True, help="Keep private tags in derived DICOM.")
 @selection_options
 @click.option("--retry-failed", is_flag=True, help="Try again the scans that had bad input.")
-@click.option("--address", metavar="RAY", help="Join the Ray cluster at HOST:PORT, or `auto`.")
+@click.option(
+    "--allow-bad-input",
+    is_flag=True,
+    help="Exit with 0 if only bad input failed, which running again would not mend.",
+)
+@click.option(
+    "--shard",
+    metavar="I/N",
+    type=_shard,
+    default="1/1",
+    help="Take the Ith of N shares of the scans, for job arrays. Each needs its own OUT.",
+)
+@click.option(
+    "--address",
+    metavar="RAY",
+    help="Join the Ray cluster at HOST:PORT or `auto`, or start a private Ray with `local`. "
+    "[default: a private Ray for an archive, and this process for less]",
+)
 @click.option(
     "--workers", type=click.IntRange(1), metavar="N", help="Tasks at a time. [default: every core]"
 )
@@ -46,7 +70,7 @@ if TYPE_CHECKING:
     default=600,
     show_default=True,
     metavar="SECONDS",
-    help="A task that runs longer is ended, and tried again.",
+    help="A task that stores nothing for this long is given up, and tried again.",
 )
 @click.option(
     "--state",
@@ -73,6 +97,8 @@ def denoise(
     keep_private: bool,
     selection: "Selection",
     retry_failed: bool,
+    allow_bad_input: bool,
+    shard: tuple[int, int],
     address: str | None,
     workers: int | None,
     task_timeout: float,
@@ -84,34 +110,34 @@ def denoise(
     Run the same command again to finish a run that was stopped.
     """
     from quietct_actors.cli.lifetime import running_ray
-    from quietct_actors.cluster.connection import Cluster
 
-    cluster = Cluster(address or _address_of_job(), workers, task_timeout)
-    with running_ray(), cluster.warming(method or DEFAULT) as cluster:
-        from quietct_actors.cluster.recipe import Output, Recipe
-        from quietct_actors.engine.batch import denoise_archive
+    with running_ray():
+        from quietct.engine.job import Recipe
+        from quietct_actors.cli.batch import run_batch
+        from quietct_actors.cluster.connection import Cluster
 
-        values = settings | ({} if strength is None else {"strength": strength})
-        asked: dict[Output, bool] = {"dicom": dicom, "nifti": nifti, "report": not no_report}
+        asked = {"dicom": dicom, "nifti": nifti, "report": not no_report}
         recipe = Recipe.parse(
             method,
-            values,
+            settings | ({} if strength is None else {"strength": strength}),
             model,
-            outputs=frozenset(output for output in asked if asked[output]),
+            [kind for kind in asked if asked[kind]],
             series_offset=series_offset,
             keep_private=keep_private,
         )
-        ended = denoise_archive(
+        ended = run_batch(
             inputs,
             out,
             recipe,
+            Cluster(address or _address_of_job(), workers, task_timeout),
+            state,
+            metrics_port,
             selection=selection,
-            cluster=cluster,
-            state=state,
+            shard=shard,
             retry_failed=retry_failed,
-            metrics_port=metrics_port,
         )
-    sys.exit(1 if ended.failed else 0)
+    allowed = {"bad input"} if allow_bad_input else set()
+    sys.exit(1 if {record.failure for record in ended.failed} - allowed else 0)
 
 
 def _address_of_job() -> str | None:

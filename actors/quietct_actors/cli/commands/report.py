@@ -13,31 +13,31 @@ def report(out: str, redo: bool) -> None:
 
     A report shows the scan beside its result, so the sources must be where they were.
     """
+    from quietct.engine.batch import find_source
+    from quietct.engine.index_page import write_index
+    from quietct.engine.summary import Summary, explain
     from quietct.errors import InputError
-    from quietct.outputs.companions import Companions
-    from quietct.outputs.manifest import SUFFIX
+    from quietct.outputs.paths import ResultPaths
     from quietct.outputs.result import Result
     from quietct.pages.report import write_report, write_thumbnail
     from quietct.storage import locate, storage_faults
-    from quietct_actors.engine.feeder import find_source
-    from quietct_actors.engine.index_page import write_index
-    from quietct_actors.engine.summary import Summary, explain
 
     place, failed = locate(out), False
     try:
         records = Summary.read(place).records
         for record in (record for record in records if record.state == "done"):
-            if not redo and Companions(place, record.name).report.exists():
+            if not redo and ResultPaths(place, record.name).report.exists():
                 continue
             try:
-                scan, result = find_source(record), Result(place / (record.name + SUFFIX))
+                result = Result(ResultPaths(place, record.name).result)
+                scan = find_source(record, result)
                 write_thumbnail(scan, result)
                 click.echo(write_report(scan, result))
             except InputError as error:
                 click.echo(f"No report: {explain(record.source, str(error))}", err=True)
                 failed = True
-        write_index(place, records)
+        index = write_index(place, records)
     except storage_faults() as error:
         raise InputError(f"cannot make the reports in {out}: {error}") from error
-    click.echo(place / "index.html")
+    click.echo(index)
     sys.exit(failed)

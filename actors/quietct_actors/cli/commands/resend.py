@@ -23,9 +23,9 @@ def resend(
     This also releases a result that is held or parked, and tries a failed scan again.
     `quietct status OUT` gives the names.
     """
+    from quietct.engine.summary import Summary
     from quietct.errors import InputError
     from quietct.storage import locate, storage_faults
-    from quietct_actors.engine.summary import Summary
     from quietct_actors.service.outgoing.requests import Request, known_destinations
     from quietct_actors.service.status import ServiceStatus
 

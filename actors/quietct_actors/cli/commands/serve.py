@@ -84,18 +84,17 @@ def _check(settings: "ServiceSettings") -> None:
 
 
 def _run(settings: "ServiceSettings", backfill: bool, started_at: float) -> None:
+    from quietct.engine.faults import ClusterLostError
     from quietct_actors.cli.lifetime import running_ray
     from quietct_actors.cluster.connection import Cluster
-    from quietct_actors.cluster.faults import ClusterLostError
 
     cluster = Cluster(settings.address, settings.workers, settings.task_timeout)
     try:
         with running_ray():
             try:
-                with cluster.warming(settings.method) as cluster:
-                    from quietct_actors.service.serving import serve
+                from quietct_actors.service.serving import serve
 
-                    serve(settings, cluster, backfill, started_at)
+                serve(settings, cluster, backfill, started_at)
             except KeyboardInterrupt:
                 log.info("Stopped")
                 # A sender's thread would hold up a normal exit.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from quietct_actors.engine.summary import Summary
+    from quietct.engine.summary import Summary
 
 
 @click.command()
@@ -47,13 +47,27 @@ def status(out: str, as_json: bool, as_csv: bool, verify: bool) -> None:
 def _verify(summary: "Summary") -> int:
     from tqdm import tqdm
 
-    from quietct_actors.engine.verification import results_to_verify, verify
+    from quietct.engine.summary import printable
+    from quietct.engine.verification import mark_damage, results_to_verify, verify
+    from quietct.storage import storage_faults
 
-    names, damaged = results_to_verify(summary.out, summary.records), 0
-    checked = verify(summary.out, names)
-    for name, faults in tqdm(checked, total=len(names), unit=" results", leave=False, disable=None):
+    results, damaged, unmarked = results_to_verify(summary.out, summary.records), 0, None
+    checked = zip(results, verify(results), strict=True)
+    for paths, faults in tqdm(
+        checked, total=len(results), unit=" results", leave=False, disable=None
+    ):
         damaged += bool(faults)
         for file, fault in faults.items():
-            tqdm.write(f"Damaged: {name}: {file} is {fault}", sys.stderr)
-    click.echo(f"Verified {len(names)} results: {damaged} damaged", err=True)
+            tqdm.write(printable(f"Damaged: {paths.name}: {file} is {fault}"), sys.stderr)
+        try:
+            mark_damage(paths, faults)
+        except storage_faults() as error:
+            unmarked = error
+    click.echo(f"Verified {len(results)} results: {damaged} damaged", err=True)
+    if unmarked:
+        click.echo(
+            f"This could not be recorded ({unmarked}): "
+            "verify again where OUT can be written, so that the next run repairs it",
+            err=True,
+        )
     return damaged

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from upath import UPath
 
+from quietct.outputs.paths import StatePaths
 from quietct.sources.findings import digest
 from quietct.storage import read_file, write_file
-from quietct_actors.cluster.places import Places
 
 
 @dataclass(frozen=True)
@@ -29,4 +29,4 @@ class Beginnings:
         return times[mount]
 
     def _file(self, folder: str) -> UPath:
-        return Places(self.out).service.beginnings / f"{digest(folder)}.json"
+        return StatePaths(self.out).service.beginnings / f"{digest(folder)}.json"

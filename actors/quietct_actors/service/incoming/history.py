@@ -7,9 +7,9 @@ from typing import Literal
 import pydantic
 from upath import UPath
 
+from quietct.engine.store import OutputStore
+from quietct.outputs.paths import StatePaths
 from quietct.storage import read_file, write_file
-from quietct_actors.cluster.places import Places
-from quietct_actors.engine.archive import Archive
 from quietct_actors.service.incoming.inbox import Ending
 
 
@@ -87,11 +87,11 @@ class Sighting(pydantic.BaseModel):
 class Histories:
     """Only the intake writes them: after what led to a change, and before what follows from it."""
 
-    archive: Archive
+    archive: OutputStore
 
     @property
-    def _places(self) -> Places:
-        return Places(self.archive.out)
+    def _places(self) -> StatePaths:
+        return StatePaths(self.archive.out)
 
     def read(self, key: str) -> History:
         content = self._read(self._places.service.series / f"{key}.json")

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from quietct.engine.ledger import open_index
 from quietct.sources.files import SourceFile
-from quietct_actors.engine.ledger import open_index
 
 Ending = Literal["done", "aside", "failed"]
 # A file that is no scan's has this key, and one too broken to tell has a key that starts so.

@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from quietct.engine.dispatch import Engine, unreadable_record
+from quietct.engine.faults import is_of_storage
+from quietct.engine.metrics import Metrics
+from quietct.engine.record import Record
 from quietct.sources.files import SourceChanged, common_source
 from quietct.sources.findings import Failed
-from quietct_actors.engine.admission import unreadable_record
-from quietct_actors.engine.dispatch import Engine
-from quietct_actors.engine.metrics import Metrics
-from quietct_actors.engine.outages import is_of_storage
-from quietct_actors.engine.record import Record
 from quietct_actors.service.incoming.history import History, Version
 from quietct_actors.service.incoming.inbox import Arrival, Inbox
 from quietct_actors.service.incoming.planning import Order, Planner

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from quietct.engine.job import Job
+from quietct.engine.store import OutputStore
+from quietct.outputs.paths import StatePaths
 from quietct.sources.scan import Scan
-from quietct_actors.cluster.job import Job
-from quietct_actors.cluster.places import Places
-from quietct_actors.engine.archive import Archive
 from quietct_actors.service.incoming.history import History, Version
 from quietct_actors.service.incoming.inbox import Arrival
 from quietct_actors.service.incoming.revisions import Revisions
@@ -36,7 +36,7 @@ class Order:
 class Planner:
     settings: ServiceSettings
     backfill: bool
-    archive: Archive
+    archive: OutputStore
     outbox: Outbox
     revisions: Revisions
     spool: Spool | None
@@ -86,8 +86,8 @@ class Planner:
 
     def _keeps_its_export(self, job: Job, name: str) -> bool:
         """One that has to be written again must get the UIDs that it had."""
-        is_damaged = (Places(job.out).damaged / name).exists()
-        return not is_damaged and "dicom" not in job.missing_outputs(name)
+        is_damaged = (StatePaths(job.out).damaged / name).exists()
+        return not is_damaged and job.has_exports(name)
 
 
 def _announce(scan: Scan, version: Version) -> None:

@@ -1,12 +1,12 @@
 """What a file that has landed holds, and which series it belongs to."""
 
+from quietct.engine.faults import is_of_storage
 from quietct.sources.dicom.header import Header
 from quietct.sources.files import SourceFile
 from quietct.sources.findings import Failed, digest
 from quietct.sources.scan import Scan
 from quietct.sources.survey import Surveyed, ZipSource, survey
 from quietct.sources.walking import Stray, zip_members
-from quietct_actors.engine.outages import is_of_storage
 from quietct_actors.service.incoming.inbox import BROKEN, NO_SERIES
 
 Content = Header | Scan | Failed

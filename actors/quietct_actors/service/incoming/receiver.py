@@ -14,9 +14,9 @@ from pynetdicom.association import Association
 from pynetdicom.dsutils import encode_file_meta
 from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
+from quietct.engine.faults import cause_of, is_of_storage
 from quietct.errors import InputError
 from quietct.sources.files import Damaged
-from quietct_actors.engine.outages import cause_of, is_of_storage
 from quietct_actors.service.disks import Disks
 from quietct_actors.service.entity import PDU_BYTES, VERIFICATION, application_entity, tune_socket
 from quietct_actors.service.incoming.spool import Spool

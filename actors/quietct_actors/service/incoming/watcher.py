@@ -16,10 +16,10 @@ from pathlib import Path
 
 import psutil
 
+from quietct.engine.faults import cause_of
 from quietct.sources.files import SourceFile, local_stamp
 from quietct.sources.findings import Failed
 from quietct.sources.walking import list_folder
-from quietct_actors.engine.outages import cause_of
 from quietct_actors.service.incoming.beginnings import Beginnings
 from quietct_actors.service.incoming.inbox import Inbox
 from quietct_actors.service.incoming.reading import keys_of

@@ -8,10 +8,9 @@ from contextlib import suppress
 import pydicom
 from upath import UPath
 
-from quietct.outputs.companions import Companions
+from quietct.engine.faults import cause_of
+from quietct.outputs.paths import ResultPaths, StatePaths
 from quietct.storage import list_names, storage_faults
-from quietct_actors.cluster.places import Places
-from quietct_actors.engine.outages import cause_of
 from quietct_actors.service.delivery import Delivery
 from quietct_actors.service.loop import Loop
 from quietct_actors.service.metrics import ServiceMetrics
@@ -72,8 +71,8 @@ class Courier(Loop):
 
     def _send(self, delivery: Delivery) -> None:
         """Take up where the last attempt ended. The files, and so the UIDs, are the same."""
-        folder = Companions(self._out, delivery.name).dicom
-        Places(self._out).format.read_bytes()
+        folder = ResultPaths(self._out, delivery.name).dicom
+        StatePaths(self._out).format.read_bytes()
         names = [name for name in list_names(folder) if name.endswith(".dcm")]
         if len(names) != delivery.images:
             raise RefusalError(f"OUT holds {len(names)} of its {delivery.images} images")

@@ -8,9 +8,9 @@ from dataclasses import replace
 from math import inf
 from typing import Any
 
+from quietct.engine.ledger import Ledger
+from quietct.engine.record import Record
 from quietct.quality.checks import IMAGE_CHECKS
-from quietct_actors.engine.ledger import Ledger
-from quietct_actors.engine.record import Record
 from quietct_actors.service.alerts import Alerts
 from quietct_actors.service.delivery import UNDELIVERED, Delivery
 

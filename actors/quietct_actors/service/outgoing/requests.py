@@ -9,8 +9,8 @@ from typing import Literal
 
 from upath import UPath
 
+from quietct.outputs.paths import StatePaths
 from quietct.storage import list_names, read_file, remove, write_file
-from quietct_actors.cluster.places import Places
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Request:
     destination: str | None = None
 
     def leave(self, out: UPath) -> None:
-        file = Places(out).service.requests / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
+        file = StatePaths(out).service.requests / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
         write_file(file, json.dumps(vars(self)).encode(), private=True)
 
 
@@ -34,12 +34,12 @@ def known_destinations(out: UPath) -> list[str]:
 
 
 def _destinations_file(out: UPath) -> UPath:
-    return Places(out).root / "destinations.json"
+    return StatePaths(out).root / "destinations.json"
 
 
 def take_requests(out: UPath) -> Iterator[Request]:
     """The oldest first. Each is removed when the next is asked for, so none is lost."""
-    folder = Places(out).service.requests
+    folder = StatePaths(out).service.requests
     for name in list_names(folder):
         if name.endswith(".json"):
             yield Request(**json.loads((folder / name).read_bytes()))

@@ -13,14 +13,15 @@ from quietct.methods.adaptive.passes import estimate_slices
 from quietct.methods.adaptive.recovery import noise_layer
 from quietct.methods.adaptive.settings import AdaptiveSettings
 from quietct.methods.adaptive.windows import MOST_SLICES, window_depth
-from quietct.methods.method import Arrays, Method, Model, Spread
+from quietct.methods.method import Arrays, Method, Model
 from quietct.noise.model import SAMPLE_HALO, NoiseModel
+from quietct.parallel import ParallelMap
 from quietct.slab import Sample, Slab
 
 USUAL_PIXEL_MM = 0.7
 
 
-def learn(sample: Sample, settings: AdaptiveSettings, spread: Spread) -> Arrays:
+def learn(sample: Sample, settings: AdaptiveSettings, parallel_map: ParallelMap) -> Arrays:
     noise = NoiseModel.learn(sample)
     return {**noise.to_arrays(), **learn_structure(sample, noise)}
 

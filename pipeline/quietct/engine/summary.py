@@ -11,12 +11,12 @@ from typing import Any, Protocol, Self, TextIO
 
 from upath import UPath
 
+from quietct.engine.lease import LAPSE_S, Holder, Progress, read_lease
+from quietct.engine.ledger import check_format, read_journal
+from quietct.engine.record import Record
 from quietct.errors import InputError
+from quietct.outputs.paths import ResultPaths, StatePaths
 from quietct.storage import list_names
-from quietct_actors.cluster.places import Places
-from quietct_actors.engine.journal import check_format, read_journal
-from quietct_actors.engine.lease import LAPSE_S, Holder, Progress, read_lease
-from quietct_actors.engine.record import Record
 
 COLUMNS = (
     *("name", "state", "study_uid", "series_uid", "source", "description", "kernel"),
@@ -49,12 +49,14 @@ class Summary:
     def read(cls, out: UPath) -> Self:
         if not check_format(out):
             raise InputError(f"{out} holds no run of quietct: give the OUT of `denoise` or `serve`")
-        journal = read_journal(Places(out).journal, Record)
-        records = sorted(journal.values(), key=lambda record: record.source)
+        journal = read_journal(StatePaths(out).journal, Record)
+        records = sorted(
+            (r for r in journal.values() if r.state != "changed"), key=lambda record: record.source
+        )
         return cls(
             out,
             records,
-            frozenset(list_names(Places(out).damaged)),
+            frozenset(list_names(StatePaths(out).damaged)),
             read_lease(out)[1],
         )
 
@@ -74,7 +76,7 @@ class Summary:
                 state = "damaged"
             elif state == "running" and not running:
                 state = "waiting"
-            result = f"{self.out}/{record.name}.ome.zarr" if state == "done" else None
+            result = str(ResultPaths(self.out, record.name).result) if state == "done" else None
             yield vars(record) | {
                 "name": record.name or record.key,
                 "state": state,

@@ -4,12 +4,13 @@ from collections.abc import Iterable
 
 from upath import UPath
 
+from quietct.engine.record import Record
+from quietct.outputs.paths import ResultPaths, index_file
 from quietct.pages.index import IndexRow, render_index
 from quietct.storage import list_names, write_file
-from quietct_actors.engine.record import Record
 
 
-def write_index(out: UPath, records: Iterable[Record]) -> None:
+def write_index(out: UPath, records: Iterable[Record]) -> UPath:
     """Anyone who can read the results can read this, so a failure shows only its kind."""
     files = set(list_names(out))
     rows = (
@@ -23,8 +24,10 @@ def write_index(out: UPath, records: Iterable[Record]) -> None:
             seconds=record.wall_seconds,
             flags=tuple(record.flags),
             reason=record.failure or "",
-            has_report=f"{record.name}.html" in files,
+            has_report=ResultPaths(out, record.name).report.name in files,
         )
         for record in records
+        if record.state != "superseded"
     )
-    write_file(out / "index.html", render_index(rows).encode(errors="replace"))
+    write_file(file := index_file(out), render_index(rows).encode(errors="replace"))
+    return file

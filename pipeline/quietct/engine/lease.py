@@ -12,8 +12,8 @@ import psutil
 from upath import UPath
 
 from quietct.errors import QuietctError
+from quietct.outputs.paths import StatePaths
 from quietct.storage import list_names, read_file, remove, write_file
-from quietct_actors.cluster.places import Places
 
 log = logging.getLogger(__name__)
 LAPSE_S = 30.0
@@ -69,7 +69,7 @@ def read_lease(out: UPath) -> tuple[int, Holder | None]:
     """The number of the newest lease, and who took it."""
     number = _newest(out)
     try:
-        fields = json.loads(read_file(Places(out).leases / str(number)) or "")
+        fields = json.loads(read_file(StatePaths(out).leases / str(number)) or "")
         return number, Holder(**fields | {"progress": Progress(**fields["progress"])})
     except ValueError:
         return number, None
@@ -93,7 +93,7 @@ class Lease:
         )
         if not self._write(first=True) or _newest(out) != self._number:
             raise LeaseError(f"another run has just started on {out}: wait for it")
-        remove(Places(out).leases / str(number))
+        remove(StatePaths(out).leases / str(number))
 
     def renew(self, progress: Progress, ended: bool = False) -> None:
         if _newest(self._out) > self._number:
@@ -103,7 +103,7 @@ class Lease:
 
     def _write(self, first: bool) -> bool:
         content = json.dumps(self._holder, default=vars).encode()
-        file = Places(self._out).leases / str(self._number)
+        file = StatePaths(self._out).leases / str(self._number)
         return write_file(file, content, private=True, replace=not first)
 
 
@@ -112,7 +112,9 @@ def _pid_namespace() -> str:
 
 
 def _newest(out: UPath) -> int:
-    return max((int(name) for name in list_names(Places(out).leases) if name.isdigit()), default=0)
+    return max(
+        (int(name) for name in list_names(StatePaths(out).leases) if name.isdigit()), default=0
+    )
 
 
 def _holds(out: UPath, number: int, holder: Holder) -> bool:

@@ -4,13 +4,14 @@ import json
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
-from quietct_actors.cluster.faults import Failure
+from quietct.engine.faults import Failure
 
-State = Literal["waiting", "running", "done", "failed", "forgotten"]
+# `changed` holds a result's place while a run finds out whether its source's pixels have changed.
+State = Literal["waiting", "running", "done", "failed", "changed", "superseded", "forgotten"]
 
 
 @dataclass(frozen=True)
-class Line:
+class JournalEntry:
     """What a ledger keeps under a key. In the state `forgotten`, it is as if it had never been."""
 
     key: str
@@ -25,7 +26,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Record(Line):
+class Record(JournalEntry):
     """`key` stands for the scan and its settings, and `name` is its result's once there is one.
 
     `identity` and `stamp` are the scan's, and `recipe` is the digest of the settings: what
@@ -44,6 +45,8 @@ class Record(Line):
     series_uid: str = ""
     description: str = ""
     kernel: str = ""
+    body_part: str = ""
+    date: str = ""
     thickness_mm: float | None = None
     slices: int = 0
     attempts: int = 0

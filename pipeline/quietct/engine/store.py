@@ -12,7 +12,13 @@ from typing import Any
 import platformdirs
 from upath import UPath
 
+from quietct.engine.faults import is_of_storage
+from quietct.engine.job import Recipe
+from quietct.engine.lease import Lease, LeaseError, Progress
+from quietct.engine.ledger import FORMAT, Ledger, check_format
+from quietct.engine.record import Record
 from quietct.errors import InputError
+from quietct.outputs.paths import StatePaths
 from quietct.sources.findings import digest
 from quietct.storage import (
     is_local,
@@ -21,19 +27,12 @@ from quietct.storage import (
     storage_faults,
     write_file,
 )
-from quietct_actors.cluster.places import Places
-from quietct_actors.cluster.recipe import Recipe
-from quietct_actors.engine.journal import FORMAT, check_format
-from quietct_actors.engine.lease import Lease, LeaseError, Progress
-from quietct_actors.engine.ledger import Ledger
-from quietct_actors.engine.outages import is_of_storage
-from quietct_actors.engine.record import Record
 
 log = logging.getLogger(__name__)
 _RECORD_EVERY_S = 1.0
 
 
-class Archive:
+class OutputStore:
     """`progress` is asked for what `status` should show, and `lost` is set if the lease is."""
 
     def __init__(self, out: UPath, ledger: Ledger[Record], lease: Lease) -> None:
@@ -45,7 +44,7 @@ class Archive:
     def keep_model(self, recipe: Recipe) -> None:
         """Store a recipe's given model, if it has one, where every node can read it."""
         if recipe.model and recipe.model_file:
-            write_file(Places(self.out).models / recipe.model, recipe.model_file)
+            write_file(StatePaths(self.out).models / recipe.model, recipe.model_file)
 
     def flush(self) -> None:
         for ledger in self.ledgers:
@@ -75,38 +74,38 @@ class Archive:
 
 
 @contextmanager
-def open_archive(out: UPath, state: Path | None = None) -> Iterator[Archive]:
+def open_store(out: UPath, state: Path | None = None) -> Iterator[OutputStore]:
     """Take hold of OUT, making it if need be. `state` is the local folder for the ledger."""
     try:
         _lay_out(out)
         lease = Lease(out)
-        for folder in (out, Places(out).journal, Places(out).leases):
+        for folder in (out, StatePaths(out).journal, StatePaths(out).leases):
             remove_partial_files(folder)
     except storage_faults() as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"cannot write to {out} ({cause}): choose another OUT") from error
     try:
-        ledger = Ledger(Places(out).journal, Record, state_file(out, state, "scans"))
+        ledger = Ledger(StatePaths(out).journal, Record, state_file(out, state, "scans"))
     except (OSError, sqlite3.Error) as error:
         lease.renew(Progress(), ended=True)
         raise InputError(f"cannot keep the ledger ({error}): give --state") from error
-    archive, stop = Archive(out, ledger, lease), threading.Event()
+    store, stop = OutputStore(out, ledger, lease), threading.Event()
 
     def keep_recording() -> None:
         while not stop.wait(_RECORD_EVERY_S):
-            archive.record()
-        archive.record(ended=True)
+            store.record()
+        store.record(ended=True)
 
     recorder = threading.Thread(target=keep_recording, name="recorder", daemon=True)
     recorder.start()
     try:
-        yield archive
+        yield store
     finally:
         stop.set()
         # Storage that hangs must not keep a stopped run alive. The next run finds the results.
         recorder.join(5)
         if not recorder.is_alive():
-            for one in archive.ledgers:
+            for one in store.ledgers:
                 one.close()
 
 
@@ -118,11 +117,18 @@ def state_file(out: UPath, state: Path | None, kind: str) -> Path:
 
 
 def _lay_out(out: UPath) -> None:
-    places = Places(out)
+    paths = StatePaths(out)
     if is_local(out):
         out.mkdir(parents=True, exist_ok=True)
     known = check_format(out)
-    for folder in (places.root, places.journal, places.leases, places.models, places.damaged):
+    for folder in (
+        paths.root,
+        paths.journal,
+        paths.leases,
+        paths.models,
+        paths.damaged,
+        paths.exports,
+    ):
         make_folder(folder, private=True)
     if not known:
-        write_file(places.format, FORMAT, private=True)
+        write_file(paths.format, FORMAT, private=True)

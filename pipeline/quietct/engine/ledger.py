@@ -1,17 +1,26 @@
-"""The ledger: an SQLite index, on a local disk, of the records in OUT."""
+"""The records of scans: a journal in OUT, and the ledger, which is an SQLite index of it.
+
+The journal is numbered pages of JSON lines, in which a scan's last line holds. One page carries
+every change of the last second, so the cost does not grow with the cluster.
+"""
 
 import sqlite3
 import threading
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Generic
+from typing import Generic, TypeVar
 
 from upath import UPath
 
-from quietct_actors.engine import journal
-from quietct_actors.engine.journal import L
+from quietct.engine.record import JournalEntry, Record
+from quietct.errors import InputError
+from quietct.outputs.paths import StatePaths, key_of
+from quietct.storage import list_names, read_file, remove, write_file
 
+FORMAT = b"1\n"
+L = TypeVar("L", bound=JournalEntry)
 _MOST_PAGES = 200
 _BATCH = 1000
 # The kernel caches the file anyway, so SQLite's own cache need not grow with it.
@@ -33,11 +42,11 @@ class Ledger(Generic[L]):
         self._folder, self._kind, self.changes = folder, kind, 0
         self._changed: dict[str, L] = {}
         self._lock, self._flushing = threading.Lock(), threading.Lock()
-        pages = journal.list_pages(folder)
+        pages = list_pages(folder)
         self._pages, self._last_page = len(pages), max(pages, default=None)
         self._db = open_index(file, _SCHEMA, "SELECT * FROM position", self._last_page)
         if not self._db.execute("SELECT * FROM position").fetchall():
-            self._index(journal.read_journal(folder, kind))
+            self._index(read_journal(folder, kind))
 
     def get(self, key: str) -> L | None:
         with self._lock:
@@ -81,11 +90,11 @@ class Ledger(Generic[L]):
             lines = [record.to_json() for record in changed.values()]
             if merge := self._pages >= _MOST_PAGES:
                 lines[:0] = (text for key, text in self._rows("%") if key not in changed)
-            self._last_page = journal.write_page(self._folder, self._last_page, lines)
+            self._last_page = _write_page(self._folder, self._last_page, lines)
             self._pages = 1 if merge else self._pages + 1
             self._index(changed)
             if merge:
-                journal.remove_pages(self._folder, before=self._last_page)
+                _remove_pages(self._folder, before=self._last_page)
 
     def close(self) -> None:
         with self._lock:
@@ -119,6 +128,12 @@ class Ledger(Generic[L]):
                     del self._changed[key]
 
 
+def find_record(ledger: Ledger[Record], name: str) -> Record | None:
+    """The record of a result, or of a scan that has none yet, by the name that `status` gives."""
+    record = ledger.get(key_of(name))
+    return record if record and (record.name or record.key) == name else None
+
+
 def open_index(file: Path, schema: str, question: str, answer: object) -> sqlite3.Connection:
     """An index as it was left if it is sound and gives `answer`, and else an empty one."""
 
@@ -138,3 +153,49 @@ def open_index(file: Path, schema: str, question: str, answer: object) -> sqlite
     index = connect()
     index.executescript(script)
     return index
+
+
+def check_format(out: UPath) -> bool:
+    """Whether OUT holds records. Those of another version are refused."""
+    found = read_file(StatePaths(out).format)
+    if found not in (None, FORMAT):
+        raise InputError(f"{out} was written by another version of quietct: use that, or a new OUT")
+    return found is not None
+
+
+def list_pages(folder: UPath) -> list[str]:
+    return [name for name in list_names(folder) if name.endswith(".jsonl")]
+
+
+def read_journal(folder: UPath, kind: type[L]) -> dict[str, L]:
+    """Every record, by key. This is safe while a run writes."""
+    while True:
+        pages = [(folder / name).path for name in list_pages(folder)]
+        try:
+            contents = [folder.fs.cat_file(page) for page in pages]
+        except FileNotFoundError:
+            # The run has merged the pages since they were listed.
+            continue
+        records = {}
+        for line in b"\n".join(contents).splitlines():
+            try:
+                record = kind.from_json(line)
+            except (TypeError, ValueError):
+                # Results describe themselves, so the next run finds again what a bad line held.
+                continue
+            records[record.key] = record
+        return {key: record for key, record in records.items() if record.state != "forgotten"}
+
+
+def _write_page(folder: UPath, last_page: str | None, lines: Iterable[str]) -> str:
+    """Add a page, and return its name, which no other journal has."""
+    number = int(last_page.partition("-")[0]) + 1 if last_page else 0
+    name = f"{number:012}-{uuid.uuid4().hex[:12]}.jsonl"
+    write_file(folder / name, "\n".join(lines).encode(), private=True)
+    return name
+
+
+def _remove_pages(folder: UPath, before: str) -> None:
+    for name in list_pages(folder):
+        if name < before:
+            remove(folder / name)

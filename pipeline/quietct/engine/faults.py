@@ -1,10 +1,12 @@
 """What can go wrong with a scan, sorted by what the engine does about it."""
 
+import sqlite3
 from typing import Literal, get_args
 
 from quietct.errors import QuietctError
+from quietct.storage import storage_faults
 
-Failure = Literal["bad input", "source changed", "storage", "crash", "timeout", "error"]
+Failure = Literal["bad input", "source changed", "storage", "crash", "timeout", "memory", "error"]
 FAILURES: tuple[Failure, ...] = get_args(Failure)
 
 
@@ -17,7 +19,8 @@ class ScanError(QuietctError):
 
     @property
     def may_pass(self) -> bool:
-        return self.kind not in ("bad input", "error")
+        """Whether it is worth trying again in this run."""
+        return self.kind not in ("bad input", "memory", "error")
 
 
 class OutageError(QuietctError):
@@ -26,3 +29,13 @@ class OutageError(QuietctError):
 
 class ClusterLostError(QuietctError):
     """The private Ray has died. Its driver cannot be revived, so the process must start again."""
+
+
+def is_of_storage(error: Exception) -> bool:
+    """Whether a fault is the storage's, and so may pass, or the program's."""
+    return isinstance(error, (*storage_faults(), sqlite3.OperationalError))
+
+
+def cause_of(error: BaseException) -> str:
+    """Without the error's own text, which may hold a path."""
+    return getattr(error, "strerror", None) or type(error).__name__

@@ -1,6 +1,7 @@
-"""What an archive run shows: progress on stderr, and a line for each scan on stdout."""
+"""What a batch shows: progress on stderr, and a line for each scan on stdout."""
 
 import logging
+import os
 import sys
 import threading
 from collections import Counter
@@ -11,10 +12,10 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 from upath import UPath
 
-from quietct.outputs.manifest import SUFFIX
-from quietct_actors.engine.lease import Progress
-from quietct_actors.engine.record import Record
-from quietct_actors.engine.summary import describe_progress, explain, printable
+from quietct.engine.lease import Progress
+from quietct.engine.record import Record
+from quietct.engine.summary import describe_progress, explain, printable
+from quietct.outputs.paths import ResultPaths
 
 log = logging.getLogger(__name__)
 _BAR_EVERY_S, _LINE_EVERY_S = 0.2, 5.0
@@ -23,30 +24,29 @@ _BAR_EVERY_S, _LINE_EVERY_S = 0.2, 5.0
 class Console:
     def __init__(self, out: UPath) -> None:
         self.counts: Counter[str] = Counter()
-        self.results: list[str] = []
-        self._out, self._files = out, 0
+        # Ray writes to `sys.stdout`, which is therefore shut while it runs.
+        self._out, self._stdout, self._files = out, sys.stdout, 0
 
     def count_files(self, files: int) -> None:
         self._files += files
 
-    def scan_ended(self, record: Record, is_news: bool) -> None:
-        self.counts[record.state if is_news or record.failure else "already done"] += 1
+    def scan_ended(self, record: Record, is_new: bool) -> None:
+        self.counts[record.state if is_new or record.failure else "already done"] += 1
         if record.failure:
-            hint = "" if is_news else " (in an earlier run: --retry-failed tries it again)"
+            hint = "" if is_new else " (in an earlier run: --retry-failed tries it again)"
             log.error("Failed: %s%s", explain(record.source, record.reason), hint)
             return
-        self.results.append(result := f"{self._out}/{record.name}{SUFFIX}")
+        result = ResultPaths(self._out, record.name).result
         facts = [f"{record.slices} slice{'s' * (record.slices > 1)}"]
         if record.noise_before_hu is not None:
             facts.append(f"noise {record.noise_before_hu:.1f} -> {record.noise_after_hu:.1f} HU")
-        if not is_news:
+        if not is_new:
             facts.append("already done")
         elif record.wall_seconds:
             facts.append(f"{record.slices / record.wall_seconds:.1f} slices/s")
         if record.flags:
             facts.append(f"flagged: {' '.join(record.flags)}")
-        tqdm.write(printable(f"{result}  {', '.join(facts)}"), sys.stdout)
-        sys.stdout.flush()
+        self._print(printable(f"{result}  {', '.join(facts)}"))
         for note in record.notes:
             log.warning("%s: %s", record.name, note)
 
@@ -63,6 +63,14 @@ class Console:
             finally:
                 stop.set()
                 thread.join()
+
+    def _print(self, line: str) -> None:
+        try:
+            with tqdm.external_write_mode():
+                print(line, file=self._stdout, flush=True)
+        except BrokenPipeError:
+            # The reader has seen enough, as `head` does, and the work goes on.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stdout.fileno())
 
     def _draw_bar(self, progress: Callable[[], Progress], stop: threading.Event) -> None:
         with tqdm(unit=" slices", leave=False, smoothing=0, dynamic_ncols=True) as bar:

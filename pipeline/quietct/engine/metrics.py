@@ -17,11 +17,12 @@ from prometheus_client import (
     start_http_server,
 )
 
+from quietct.engine.executor import Outcome
+from quietct.engine.faults import FAILURES
+from quietct.engine.record import Record
+from quietct.engine.steps import STAGES
 from quietct.errors import InputError
 from quietct.quality.checks import CHECKS
-from quietct_actors.cluster.faults import FAILURES
-from quietct_actors.cluster.stopwatch import STAGES
-from quietct_actors.engine.record import Record
 
 _NOISE_BUCKETS_HU = (2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 # Gives the reason that it fails, if it does.
@@ -55,6 +56,14 @@ class Metrics:
             self.noise.labels(when)
         build = Info("quietct_build", "The running version", registry=self.registry)
         build.info({"version": version("quietct")})
+
+    def count_event(self, event: int | Outcome) -> None:
+        if isinstance(event, int):
+            self.slices.inc(event)
+            return
+        self.patches.inc(event.patches)
+        for stage, spent in event.seconds.items():
+            self.seconds.labels(stage).inc(max(spent, 0))
 
     def count_ended(self, record: Record) -> None:
         self.scans.labels(record.state).inc()

@@ -1,1 +1,0 @@
-"""The engine and its ledger, which archive runs and the service share."""

@@ -1,0 +1,316 @@
+"""A batch: every scan under some inputs, taken through the engine until each has ended."""
+
+import logging
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from itertools import islice
+from math import prod
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from threadpoolctl import threadpool_limits
+from upath import UPath
+
+from quietct.engine.dispatch import Engine
+from quietct.engine.executor import TASK_TIMEOUT_S, Executor, ThreadExecutor
+from quietct.engine.index_page import write_index
+from quietct.engine.job import Job, Recipe
+from quietct.engine.record import Record
+from quietct.engine.store import OutputStore, open_store
+from quietct.engine.summary import explain
+from quietct.engine.superseding import Superseder
+from quietct.errors import InputError
+from quietct.outputs.paths import ResultPaths, is_ours
+from quietct.outputs.result import Result
+from quietct.parallel import ParallelMap, in_background
+from quietct.sources.discovery import find, find_again
+from quietct.sources.findings import Cause, Failed, digest
+from quietct.sources.scan import Scan
+from quietct.sources.selection import Selection
+from quietct.storage import Location, is_local, list_names, locate, storage_faults
+
+if TYPE_CHECKING:
+    from quietct.engine.metrics import Metrics
+
+log = logging.getLogger(__name__)
+# From this much work on, processes gain more over threads than Ray takes to start. A scan's
+# learning, report and records count as 32 slices.
+ARCHIVE_VOXELS, _VOXELS_FOR_A_SCAN = 1024 * 512**2, 32 * 512**2
+
+
+@dataclass
+class BatchResult:
+    """How the scans of a batch ended.
+
+    Attributes:
+        results: The path or URL of each scan's `NAME.ome.zarr`, made now or by an earlier run.
+        failed: A record of each scan that failed, with its `source`, its `reason`, and the kind
+            of its `failure`.
+        set_aside: The number of files that held no scan to denoise, by reason.
+    """
+
+    results: list[str] = field(default_factory=list)
+    failed: list[Record] = field(default_factory=list)
+    set_aside: Counter[str] = field(default_factory=Counter)
+
+
+def denoise_files(
+    inputs: Location | Iterable[Location],
+    out: Location,
+    method: str | None = None,
+    strength: float | None = None,
+    *,
+    model: Location | None = None,
+    dicom: bool = False,
+    nifti: bool = False,
+    report: bool = True,
+    series_offset: int = 1000,
+    keep_private: bool = False,
+    retry_failed: bool = False,
+    workers: int | None = None,
+    state: str | PathLike[str] | None = None,
+    **settings: object,
+) -> BatchResult:
+    """Denoise every CT scan under some paths, as `quietct denoise` does, in this process.
+
+    Scans that `out` already holds are skipped, and a run that was stopped is finished, whether
+    this function or the command began it.
+
+    Args:
+        inputs: Folders, files or `s3://` URLs, or one of those.
+        out: The folder or URL for results, which is made if need be.
+        method: One of `quietct.methods.NAMES`: "adaptive" by default.
+        strength: 1 by default. 0 returns the input, and more removes more.
+        model: The path of a saved model or of a result, to use instead of learning.
+        dicom: Also write a derived DICOM series.
+        nifti: Also write NIfTI.
+        report: Write each scan's HTML report.
+        series_offset: Added to the source's series number in derived DICOM.
+        keep_private: Keep private tags in derived DICOM.
+        retry_failed: Try again the scans that had bad input in an earlier run.
+        workers: The number of threads, every core by default. The pixels do not depend on it.
+        state: A local folder for the index of `out`'s records.
+        settings: The method's own, as `quietct methods` lists them.
+
+    Returns:
+        The results and the failures. One scan's failure does not stop the others.
+
+    Raises:
+        InputError: An input is missing or holds no CT scan, a setting is wrong, or `out` cannot
+            be written.
+        QuietctError: Another run is using `out`.
+
+    Examples:
+        >>> import tempfile, quietct
+        >>> from quietct.phantom.dicom import write_series
+        >>> folder = Path(tempfile.mkdtemp())
+        >>> scan = quietct.simulate(1, size=64)
+        >>> _ = write_series(folder / "scans", scan.noisy, scan.spacing_mm)
+        >>> done = quietct.denoise_files(folder / "scans", folder / "out", "tv", state=folder)
+        >>> len(done.results), done.failed
+        (1, [])
+    """
+    if workers is not None and workers < 1:
+        raise InputError(f"workers is {workers}: give 1 or more")
+    asked = {"dicom": dicom, "nifti": nifti, "report": report}
+    recipe = Recipe.parse(
+        method,
+        settings | ({} if strength is None else {"strength": strength}),
+        model,
+        [kind for kind in asked if asked[kind]],
+        series_offset=series_offset,
+        keep_private=keep_private,
+    )
+    roots = existing([inputs] if isinstance(inputs, str | PathLike | UPath) else inputs)
+    with open_store(locate(out), Path(state) if state else None) as store:
+        batch = Batch(store, roots, recipe, retry_failed=retry_failed)
+        return batch.run(lambda _: in_this_process(workers))
+
+
+@contextmanager
+def in_this_process(workers: int | None, timeout_s: float = TASK_TIMEOUT_S) -> Iterator[Executor]:
+    with threadpool_limits(1):
+        yield ThreadExecutor(workers, timeout_s)
+
+
+def existing(inputs: Iterable[Location]) -> list[UPath]:
+    """The inputs as paths, or an error for the first that cannot be read."""
+    paths = []
+    for location in inputs:
+        paths.append(path := locate(location))
+        try:
+            path.fs.info(path.path)
+        except FileNotFoundError:
+            raise InputError(f"{location} does not exist: check the path") from None
+        except storage_faults() as error:
+            raise InputError(f"cannot read {location}: {error}") from error
+    return paths
+
+
+@dataclass
+class Batch:
+    """Discovery feeds the engine while it already works.
+
+    `shard` is (I, N), to take the Ith of N shares. `on_end` is the engine's, and `on_files` hears
+    of headers as they are read.
+    """
+
+    store: OutputStore
+    inputs: list[UPath]
+    recipe: Recipe
+    selection: Selection = field(default_factory=Selection)
+    shard: tuple[int, int] = (1, 1)
+    retry_failed: bool = False
+    metrics: "Metrics | None" = None
+    on_end: Callable[[Record, bool], None] = lambda *_: None
+    on_files: Callable[[int], None] = lambda _: None
+
+    def __post_init__(self) -> None:
+        self.engine = Engine(self.store, self._scan_ended, self.metrics, whole_scans=True)
+        self._ended, self._found_any, self._voxels = BatchResult(), False, 0
+        self._size_is_known = threading.Event()
+        self._superseder = Superseder(self.store, self.recipe)
+        self._seen: set[str] = set()
+
+    def run(
+        self,
+        connect: Callable[[bool], AbstractContextManager[Executor]],
+        parallel_map: ParallelMap | None = None,
+    ) -> BatchResult:
+        """`connect` is called if there is work, with whether there is an archive's worth of it.
+
+        `parallel_map` reads the headers, in place of this machine.
+        """
+        self.store.keep_model(self.recipe)
+        feeding = in_background(partial(self._feed, parallel_map))
+        self._size_is_known.wait()
+        if self.engine.queued:
+            with connect(self._voxels >= ARCHIVE_VOXELS) as executor:
+                executor.get_ready(self.recipe.method, self.inputs, self.store.out)
+                try:
+                    # A notebook's own thread has an event loop already.
+                    in_background(partial(self.engine.run, executor)).result()
+                finally:
+                    self.engine.stop()
+        try:
+            feeding.result()
+        except storage_faults() as error:
+            message = f"cannot read the input ({error}): run again once it is back"
+            raise InputError(message) from error
+        self._superseder.retire_outdated(self._seen)
+        self.store.wait_until_recorded()
+        if not self._found_any:
+            raise self._nothing_found()
+        try:
+            shown = self.store.ledger.records("done", "failed", "waiting", "running")
+            write_index(self.store.out, shown)
+        except storage_faults() as error:
+            log.warning("The index could not be written (%s): `quietct report` makes it", error)
+        return self._ended
+
+    def _feed(self, parallel_map: ParallelMap | None) -> None:
+        roots = {str(path).rstrip("/"): path for path in self.inputs}
+        mount_of = cache(_mount_of)
+        try:
+            for found in find(
+                self.inputs,
+                self.selection,
+                exclude=_own_entries(self.store.out),
+                progress=self.on_files,
+                parallel_map=parallel_map,
+            ):
+                if not isinstance(found, Scan | Failed):
+                    self._ended.set_aside[found.reason] += found.files
+                    for path in (
+                        (found.paths or [found.source]) if found.cause is Cause.VOLUME else ()
+                    ):
+                        log.warning("Left out: %s", explain(path, found.reason))
+                    continue
+                self._found_any = True
+                if not self._is_in_shard(found):
+                    continue
+                if isinstance(found, Failed):
+                    self._seen.add(self.engine.refuse(found))
+                    continue
+                root = _root_of(found.source, roots)
+                mount = root and mount_of(root, nested=found.source != str(root))
+                self._submit(Job(found, self.recipe, self.store.out, mount))
+            if self.selection.takes_all:
+                self._forget_unseen(roots)
+        finally:
+            self.engine.close()
+            self._size_is_known.set()
+
+    def _submit(self, job: Job) -> None:
+        self._seen.add(job.key)
+        self._superseder.note(job)
+        if self.engine.submit(job, retry_failed=self.retry_failed):
+            self._voxels += prod(job.scan.layout.shape) + _VOXELS_FOR_A_SCAN
+            if self._voxels >= ARCHIVE_VOXELS:
+                self._size_is_known.set()
+
+    def _is_in_shard(self, found: Scan | Failed) -> bool:
+        """A series keeps its share wherever it lies, and however many of its files have come."""
+        index, count = self.shard
+        name = (found.series and found.series.series_uid) or found.identity
+        return int(digest(name), 16) % count == index % count
+
+    def _scan_ended(self, record: Record, is_new: bool) -> None:
+        if record.failure:
+            self._ended.failed.append(record)
+        else:
+            self._ended.results.append(str(ResultPaths(self.store.out, record.name).result))
+        self.on_end(record, is_new)
+
+    def _forget_unseen(self, roots: dict[str, UPath]) -> None:
+        """A broken scan that has been mended or removed is no longer a failure."""
+        for record in self.store.ledger.records("waiting", "running", "failed"):
+            ours = record.recipe in ("", self.recipe.digest) and _root_of(record.source, roots)
+            if ours and record.key not in self._seen:
+                self.store.ledger.put(replace(record, state="forgotten"))
+
+    def _nothing_found(self) -> InputError:
+        commonest = self._ended.set_aside.most_common(3)
+        reasons = "; ".join(f"{count} {reason}" for reason, count in commonest)
+        return InputError(
+            f"no CT scan was found in {', '.join(map(str, self.inputs))}"
+            + (f" (files set aside: {reasons}). `quietct inspect` lists them" if reasons else "")
+        )
+
+
+def find_source(record: Record, result: Result) -> Scan:
+    """The scan that a record's result was made from, found again."""
+    scan = find_again(record.source, record.identity, result.manifest.geometry)
+    if scan is None or scan.stamp != record.stamp:
+        raise InputError(
+            f"{record.source} has changed since {record.name} was made: denoise it again"
+        )
+    return scan
+
+
+def _own_entries(out: UPath) -> list[UPath]:
+    """What discovery stays out of: OUT, or only our own part of it if it also holds the user's."""
+    names = list_names(out)
+    return [out] if all(map(is_ours, names)) else [out / name for name in names if is_ours(name)]
+
+
+def _root_of(source: str, roots: dict[str, UPath]) -> UPath | None:
+    while source not in roots and (parent := os.path.dirname(source)) != source:  # noqa: PTH120
+        source = parent
+    return roots.get(source)
+
+
+def _mount_of(root: UPath, nested: bool) -> UPath:
+    """The folder whose loss means an outage: an archive's own, or else the mount or bucket."""
+    if not is_local(root):
+        return root.parents[-1] if root.parents else root
+    folder = Path(root.path).resolve()
+    if nested and folder.is_dir() and len(list(islice(folder.iterdir(), 2))) > 1:
+        return root
+    return UPath(next(path for path in (folder, *folder.parents) if os.path.ismount(path)))

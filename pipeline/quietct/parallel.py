@@ -1,0 +1,90 @@
+"""Sharing out work: cutting slices into slabs, and mapping a function over them side by side."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from itertools import pairwise
+from typing import Protocol, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_REQUESTS_IN_FLIGHT = 16
+
+
+class ParallelMap(Protocol):
+    """A `map` that may run its calls side by side, and gives their results in order."""
+
+    def __call__(self, function: Callable[[T], R], items: Iterable[T], /) -> Iterable[R]: ...
+
+
+def usable_cores() -> int:
+    """Within CPU affinity and a container's quota."""
+    from joblib import cpu_count
+
+    return int(cpu_count())
+
+
+def cut_slabs(slices: range, longest: int, workers: int) -> list[range]:
+    """Even parts of at most `longest` slices: as few as give every worker the same number.
+
+    >>> cut_slabs(range(10), longest=4, workers=2)
+    [range(0, 2), range(2, 5), range(5, 7), range(7, 10)]
+    """
+    rounds = -(-len(slices) // (max(longest, 1) * workers))
+    count = min(rounds * workers, len(slices))
+    edges = (len(slices) * part // max(count, 1) for part in range(count + 1))
+    return [slices[start:stop] for start, stop in pairwise(edges)]
+
+
+def in_order(submit: Callable[[T], Future[R]], items: Iterable[T], ahead: int) -> Iterator[R]:
+    """The result of each item. Unlike `Executor.map`, this takes only `ahead` items in advance."""
+    pending: deque[Future[R]] = deque()
+    for item in items:
+        pending.append(submit(item))
+        if len(pending) > ahead:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
+def thread_map(
+    function: Callable[[T], R],
+    items: Iterable[T],
+    workers: int = _REQUESTS_IN_FLIGHT,
+    initializer: Callable[[], object] | None = None,
+) -> Iterator[R]:
+    """A `ParallelMap` on threads. The default number suits calls that wait for storage."""
+    pool = ThreadPoolExecutor(workers, initializer=initializer)
+    try:
+        yield from in_order(lambda item: pool.submit(function, item), items, 2 * workers)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def numeric_map(workers: int) -> ParallelMap:
+    """`thread_map` with BLAS on one thread in each, because a threaded sum rounds differently.
+
+    Use it inside `threadpool_limits(1)`, which puts the process's own limit back.
+    """
+    from threadpoolctl import threadpool_limits
+
+    # OpenMP builds of BLAS keep a limit for each thread.
+    return partial(thread_map, workers=workers, initializer=partial(threadpool_limits, 1))
+
+
+def in_background(function: Callable[[], R]) -> Future[R]:
+    """Call `function` on a thread that, unlike a pool's, does not keep the process from ending."""
+    future: Future[R] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:  # noqa: BLE001 (raised by whoever asks for the result)
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
