@@ -65,3 +65,13 @@ class AxisOrder:
             matrix[:, 3] += (slices - 1) * matrix[:, 2]
             matrix[:, 2] *= -1
         return matrix
+
+
+def spacing_of(affine: Doubles) -> list[float]:
+    """The length of a step along each axis of an array, first axis first."""
+    return list(np.linalg.norm(affine[:3, 2::-1], axis=0).tolist())
+
+
+def axial_axis(affine: Doubles) -> int:
+    """The axis of an array that runs most nearly from the patient's feet to the head."""
+    return int(np.argmax(np.abs(affine[2, 2::-1]) / spacing_of(affine)))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from quietct.array_volume import ArrayVolume, checked_axis, checked_stack
-from quietct.axes import AxisOrder
+from quietct.axes import AxisOrder, axial_axis, spacing_of
 from quietct.dtypes import Doubles, Floats
 from quietct.errors import InputError
 from quietct.slice_axis import find_slice_axis
@@ -119,8 +119,7 @@ def _placed(
     if slice_axis is not None:
         axis = 2 - checked_axis(slice_axis, min(voxels.ndim, 3))
     else:
-        spacing_mm = np.linalg.norm(affine[:3, 2::-1], axis=0).tolist()
-        axis = find_slice_axis(stack.shape, spacing_mm, lambda: stack)
+        axis = find_slice_axis(stack.shape, spacing_of(affine), lambda: stack, axial_axis(affine))
     geometry, order = orient(affine, stack.shape, AxisOrder.of_affine(axis, affine))
     return ArrayVolume.arranged(voxels, order, geometry.layout, padding)
 

@@ -17,7 +17,7 @@ from typing import IO, Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from quietct.axes import AxisOrder
+from quietct.axes import AxisOrder, axial_axis, spacing_of
 from quietct.dtypes import Doubles, Floats, Mask
 from quietct.errors import InputError
 from quietct.padding import find_padding
@@ -34,7 +34,7 @@ from quietct.sources.scan import Plane, Scan, Storage, to_hu
 Voxels = NDArray[Any]
 
 _SAMPLED_FRAMES = 7
-_NOISE_FRAMES = 16
+_NOISE_FRAMES = 32
 _turning = threading.Lock()
 
 
@@ -201,9 +201,10 @@ class VolumeFile(ABC):
         if hints.slice_axis is not None:
             axis = 2 - hints.slice_axis if self.fastest_axis_first else hints.slice_axis
         else:
-            spacing_mm = np.linalg.norm(affine[:3, 2::-1], axis=0).tolist()
             try:
-                axis = find_slice_axis(header.shape, spacing_mm, self._middle)
+                axis = find_slice_axis(
+                    header.shape, spacing_of(affine), self._middle, axial_axis(affine)
+                )
             except InputError as error:
                 raise Damaged(str(error)) from error
         return orient(affine, header.shape, AxisOrder.of_affine(axis, affine))
