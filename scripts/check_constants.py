@@ -15,7 +15,7 @@ from real_data import read_cases, read_peers
 from tables import print_table
 
 from quietct.methods.adaptive import learning, passes, recovery, separation, windows
-from quietct.noise import field
+from quietct.noise import ceiling
 
 
 def grains(factor):
@@ -30,7 +30,7 @@ TRIED = [
     (learning, "TRAINING_PATCHES", [6_000, 24_000]),
     (passes, "DIFFERENCE_CAUTION", [1.2, 2.4]),
     (windows, "WINDOW_MM", [5.0, 9.0]),
-    (field, "SMOOTHING_PIXELS", [12, 27]),
+    (ceiling, "REACH", [1.0, 2.2]),
     (recovery, "BY_DEPTH", [grains(0.8), grains(1.25)]),
 ]
 

@@ -2,9 +2,27 @@
 
 import numpy as np
 import pytest
-from scipy import ndimage
+from scipy import ndimage, special
+from skimage import data
 
 import quietct
+from quietct.array_volume import ArrayVolume
+from quietct.noise.field import at_patches
+from quietct.noise.model import NoiseModel
+from quietct.noise.spectrum import sectors
+from quietct.slab import read_sample
+
+
+@pytest.fixture(scope="module")
+def torso():
+    return quietct.simulate(1)
+
+
+def texture(shape, grain):
+    field = ndimage.gaussian_filter(
+        np.random.default_rng(int(10 * grain)).normal(size=shape), grain
+    )
+    return field / field.std()
 
 
 def true_sigma(scan, where=True):
@@ -64,8 +82,103 @@ def test_padding_and_clipping_do_not_pass_for_quiet_tissue():
     assert not estimate.map_hu[padding].any()
 
 
-def test_a_constant_image_has_no_noise():
-    assert quietct.estimate_noise(np.full((40, 40), 7)).sigma_hu == 0
+@pytest.mark.parametrize("grain", [0.6, 1, 2])
+@pytest.mark.parametrize("field", [np.s_[:, :], np.s_[160:400, 220:460]], ids=["whole", "cropped"])
+def test_the_texture_of_lung_and_spongy_bone_is_not_noise(torso, grain, field):
+    clean, noise = torso.clean[0], (torso.noisy - torso.clean)[0]
+    noise = noise * 10 / noise[torso.region("lung", 30)].std()
+    spread = 60 * (abs(clean + 850) < 140) + 150 * (abs(clean - 240) < 20)
+    hu = clean + spread * texture(clean.shape, grain) + noise
+    estimate = quietct.estimate_noise(hu[field], torso.spacing_mm[1:])
+    for place in "lung", "bone":
+        inside = torso.region(place, 24)[field]
+        truth = noise[field][inside].std()
+        assert estimate.map_hu[inside].mean() == pytest.approx(truth, rel=0.15)
+
+
+@pytest.mark.parametrize("size", [120, 256])
+def test_anatomy_in_coarse_pixels_is_not_noise(size):
+    scan = quietct.simulate(1, size, dose=2)
+    estimate = quietct.estimate_noise(scan.noisy, scan.spacing_mm)
+    assert estimate.sigma_hu == pytest.approx(true_sigma(scan), rel=0.1)
+    lung = ndimage.uniform_filter(scan.clean, 3) < -700
+    lung &= ndimage.binary_fill_holes(scan.clean[0] > -500)
+    truth = (scan.noisy - scan.clean)[lung].std()
+    assert estimate.map_hu[lung].mean() == pytest.approx(truth, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("window", "gain", "offset"),
+    [(None, 1, 1024), (None, 1 / 4096, 0.25), ((-160, 240), 1, 0), ((-160, 240), 1 / 400, 0.4)],
+)
+def test_the_units_and_a_window_do_not_matter(torso, window, gain, offset):
+    hu = (torso.noisy.clip(*window) if window else torso.noisy) * gain + offset
+    estimate = quietct.estimate_noise(hu)
+    assert estimate.sigma_hu / gain == pytest.approx(true_sigma(torso), rel=0.1)
+
+
+def test_the_noise_of_a_photograph_is_found():
+    photo = data.camera() + np.random.default_rng(0).normal(0, 20, (512, 512))
+    assert quietct.estimate_noise(photo).sigma_hu == pytest.approx(20, rel=0.1)
+
+
+def test_the_directions_follow_the_streaks(torso):
+    """Rays across the body's width are the noisiest, and their waves run from front to back."""
+    sample = read_sample(ArrayVolume.of(torso.noisy, torso.spacing_mm), 0)
+    _, field = NoiseModel.learn(sample).measure(sample[0].hu[0], sample[0].padding[0])
+    noise = (torso.noisy - torso.clean)[0]
+    fy, fx = np.meshgrid(*[np.fft.fftfreq(64)] * 2, indexing="ij")
+    taper = np.outer(*[np.hanning(64)] * 2)
+    for place in "liver", "lung", "bone":
+        y, x = map(round, torso.centre(place))
+        power = abs(np.fft.fft2(noise[y - 32 : y + 32, x - 32 : x + 32] * taper)) ** 2
+        truth = (sectors(fy, fx) * power).sum(axis=(1, 2))
+        [found] = at_patches(field.variances, np.array([[y - 4, x - 4]], np.int32))
+        assert abs(found / found.sum() - truth / truth.sum()).sum() < 0.25
+
+
+def dry_bone(grain):
+    y, x = np.mgrid[:128, :128] / 128
+    bone = (np.hypot(y - 0.5, x - 0.5) < 0.45) * special.expit(4 * texture(y.shape, grain) - 1)
+    return (2700 * bone + np.random.default_rng(1).normal(-1000, 15, y.shape)).clip(-1000)
+
+
+UNTELLABLE = {
+    "constant": np.full((40, 40), 7.0),
+    "fine dry bone": dry_bone(0.8),
+    "coarse dry bone": dry_bone(2),
+    "dry bone, cropped": dry_bone(1.5)[30:100, 30:100],
+    "dry bone in 0..1": (dry_bone(1.5) + 1000) / 2700,
+    "only emphysema": 40 * texture((256, 256), 1.5) + 10 * texture((256, 256), 0) - 870,
+}
+
+
+@pytest.mark.parametrize("hu", UNTELLABLE.values(), ids=UNTELLABLE)
+def test_noise_that_cannot_be_told_is_unknown_and_stays(hu):
+    estimate = quietct.estimate_noise(hu, (0.5, 0.5))
+    assert (estimate.known, str(estimate)) == (False, "unknown")
+    assert np.isnan(estimate.sigma_hu)
+    assert not (estimate.map_hu > 0).any()
+    for method in "adaptive", "wavelet":
+        assert np.std(quietct.denoise(hu, (0.5, 0.5), method) - hu) <= 0.005 * np.ptp(hu) + 1e-4
+
+
+def test_a_model_survives_as_arrays_and_one_of_version_1_still_measures(torso):
+    [slab] = sample = read_sample(ArrayVolume.of(torso.noisy, torso.spacing_mm), 0)
+    model = NoiseModel.learn(sample)
+    arrays = model.to_arrays()
+    names = "spectrum", "halvings", "variance_kept", "slice_correlation"
+    old = {f"noise_{name}": arrays[f"noise_{name}"] for name in names}
+    models = model, NoiseModel.from_arrays(arrays), NoiseModel.from_arrays(old)
+    first, again, older = (each.measure(slab.hu[0], slab.padding[0])[1] for each in models)
+    np.testing.assert_array_equal(again.variances, first.variances)
+    assert model.sigma_in_tissue([older]) == pytest.approx(true_sigma(torso), rel=0.1)
+
+
+def test_the_other_methods_take_the_level_that_they_were_released_with(torso):
+    """Their results keep their names, so this may not move. The figure is version 1's."""
+    sigma = quietct.learn(torso.noisy, torso.spacing_mm, "wavelet").arrays["sigma"]
+    assert sigma == pytest.approx(22.45752, rel=1e-5)
 
 
 def test_a_tiny_image_is_refused():

@@ -7,25 +7,21 @@ import numpy as np
 from quietct.dtypes import Doubles, Floats, Indices, Mask
 from quietct.filters import blur
 from quietct.jit import kernel
-from quietct.noise.spectrum import DIRECTIONS, covariances, sectors, variances_along
-from quietct.noise.tiles import cut_tiles
-from quietct.sparse.lanes import in_blocks, load, store
-from quietct.sparse.patches import grid_origins
-from quietct.sparse.product import product
+from quietct.noise.ceiling import REACH, Energies, noise_level
+from quietct.noise.probes import TILE, Probes
+from quietct.noise.rays import Prediction, Scale
+from quietct.noise.spectrum import DIRECTIONS, mean_over_directions
+from quietct.noise.tiles import is_clipped
+from quietct.sparse.lanes import BLOCK, filled, load, store, total
+from quietct.sparse.patches import axis_origins
+from quietct.sparse.product import multiply
 
-TILE = 8
 CELL = 6
-# Noise is back-projected along whole rays, so its level changes slowly.
-SMOOTHING_PIXELS = 18
-# In cycles a pixel. Anatomy outweighs noise below this.
-LOWEST_FREQUENCY = 0.17
-# Tiles count for half when their slopes, or their fine detail, have this many times the energy
-# that the noise around them would give.
-ANATOMY = 3.0
-# Clipped tiles decide only where there are no others.
-CLIPPED_WEIGHT = 1e-3
+# The rays' directions count for as much as this many trusted tiles in each block.
+PREDICTED_TILES = 0.2
 LEAST_VARIANCE = 1e-12
-UNMIXING_ROUNDS = 3
+# A tile's readings: its directions, their mean, and its slopes, in one vector.
+_DETAIL, _SLOPE, _READINGS = DIRECTIONS, DIRECTIONS + 1, 16
 
 
 class Field(NamedTuple):
@@ -35,60 +31,58 @@ class Field(NamedTuple):
     trust: Floats  # (y, x), near 1 where a cell's own tile held nothing but noise
     whole: Mask  # (y, x), False where it was padded or clipped
     means_hu: Floats  # (y, x)
-    detail: Floats  # (y, x, wave), each tile's high frequencies
+
+
+class Readings(NamedTuple):
+    """The variance of noise that would explain each tile; next to none where it is not whole."""
+
+    directions: Floats  # (y, x, direction and more)
+    detail: Floats  # (y, x), their mean
+    slope: Floats  # (y, x), from its slopes and curvatures, where anatomy shows most
+    means: Floats
+    padded: Mask
+    whole: Mask
+
+    def as_noiseless(self) -> Field:
+        """The field that takes all of a slice for structure."""
+        variances = np.full((*self.whole.shape, DIRECTIONS), LEAST_VARIANCE, np.float32)
+        return Field(variances, np.zeros_like(self.means), self.whole, self.means)
 
 
 class FieldMeter:
     """Measures the fields of slices whose noise has a given radial spectrum."""
 
-    def __init__(self, spectrum: Doubles) -> None:
-        covariance = covariances(spectrum, TILE)
-        slopes, waves, directions = _probes()
-        responses = variances_along(waves, covariance)
-        expected = responses.sum(axis=0)
-        # Each wave is an estimate of the variance, but one where the kernel passes little is poor.
-        votes = directions / (expected + 0.15)
-        votes /= (votes @ expected)[:, None]
-        slopes = slopes / np.sqrt(variances_along(slopes, covariance).sum(axis=0))[:, None]
-        self._probes = in_blocks(np.vstack([waves, slopes]).T)
-        self._n_waves, self._n_slopes = len(waves), len(slopes)
-        self._votes = votes.T.astype(np.float32)
-        self._leakage = (votes @ responses.T).astype(np.float32)
+    def __init__(self, spectrum: Doubles, scale: Scale | None, pixel_mm: float) -> None:
+        self._probes, self._scale, self._cell_mm = Probes(spectrum), scale, CELL * pixel_mm
+        self._votes = np.zeros((BLOCK, _READINGS), np.float32)
+        self._votes[self._probes.waves, :DIRECTIONS] = self._probes.votes
+        self._votes[self._probes.waves, _DETAIL] = self._probes.votes.mean(axis=1)
+        self._votes[: self._probes.slopes.stop, _SLOPE] = self._probes.coarse_votes
+
+    def read(self, image: Floats, padding: Mask) -> Readings:
+        """What each cell's tile holds, be it noise or anatomy."""
+        tops, lefts = (axis_origins(length, TILE, CELL) for length in image.shape)
+        image = np.require(image, np.float32, ["C", "W"])
+        padding = np.require(padding, bool, ["C", "W"])
+        values, means, padded, whole = _read_tiles(
+            image, padding, tops, lefts, self._probes.matrix, self._votes
+        )
+        return Readings(values, values[..., _DETAIL], values[..., _SLOPE], means, padded, whole)
 
     def measure(self, image: Floats, padding: Mask) -> Field:
-        origins = grid_origins(image.shape, (TILE, TILE), CELL)
-        grid = -1, int(np.count_nonzero(origins[:, 0] == 0))
-        tiles, whole = cut_tiles(image, padding, origins, TILE)
-        means = tiles.mean(axis=1)
-        probed = product(tiles - means[:, None], self._probes)
-        waves, slopes = np.split(probed[:, : self._n_waves + self._n_slopes], [self._n_waves], 1)
-        energies = (np.square(waves) @ self._votes + LEAST_VARIANCE).reshape(*grid, DIRECTIONS)
-        detail, slope = energies.mean(axis=-1), np.square(slopes).mean(axis=1).reshape(grid)
-        usable = np.where(whole, 1, CLIPPED_WEIGHT).astype(np.float32).reshape(grid)
-
-        # A mean of logarithms is a start that edges cannot pull far. Then they are weighted out.
-        reach = SMOOTHING_PIXELS / CELL
-        trust = usable * _fade(slope, ANATOMY * detail, 2) ** 2
-        level = np.exp(blur(trust * np.log(detail), 2 * reach) / blur(trust, 2 * reach))
-        # Where no tile can be trusted, the last level stands.
-        prior = 0.02 * usable
-        for _ in range(3):
-            trust = usable * _fade(slope, ANATOMY * level, 2)
-            trust *= _fade(detail, ANATOMY * level, 8)
-            weight = blur(trust, reach) + prior
-            level = (blur(trust * detail, reach) + prior * level) / weight
-        summed = blur(trust[..., None] * energies, reach) + (prior * level)[..., None]
-        variances = self._unmix(summed / weight[..., None])
-        by_cell = whole.reshape(grid), means.reshape(grid), waves.reshape(*trust.shape, -1)
-        return Field(variances, trust, *by_cell)
-
-    def _unmix(self, seen: Floats) -> Floats:
-        """Undo some of the leakage between directions in small tiles (Richardson and Lucy)."""
-        rows = variances = seen.reshape(-1, seen.shape[-1])
-        for _ in range(UNMIXING_ROUNDS):
-            ratios = rows / (variances @ self._leakage.T)
-            variances = variances * (ratios @ (self._leakage / self._leakage.sum(axis=0)))
-        return variances.reshape(seen.shape)
+        """The noise of a slice."""
+        tiles = self.read(image, padding)
+        if not tiles.whole.any():
+            return tiles.as_noiseless()
+        predicted = Prediction.of(tiles.means, tiles.padded, self._scale, self._cell_mm)
+        energies = Energies(tiles.detail / predicted.level, tiles.slope / predicted.level)
+        level, trust = noise_level(energies, predicted.soft, tiles.whole)
+        seen = _pooled(tiles.directions, trust / predicted.level, level)
+        foreseen = predicted.shares.reshape(-1, DIRECTIONS) @ self._probes.leakage.T
+        shares = blur(seen, REACH) + PREDICTED_TILES * foreseen.reshape(seen.shape)
+        shares = self._probes.unmix(shares)
+        shares *= (level / mean_over_directions(shares))[..., None]
+        return Field(_spread(shares, predicted.level), trust, tiles.whole, tiles.means)
 
 
 @kernel
@@ -111,22 +105,63 @@ def at_pixels(cells: Floats, shape: tuple[int, ...], halvings: int = 0) -> Float
     return cells
 
 
-def _fade(values: Floats, half_at: Floats, power: int) -> Floats:
-    """Falls from 1, through a half, to nearly but never 0."""
-    return np.asarray(1 / (1 + np.minimum(values / half_at, 100) ** power))
+@kernel
+def _read_tiles(
+    image: Floats, padding: Mask, tops: Indices, lefts: Indices, probes: Floats, votes: Floats
+) -> tuple[Floats, Floats, Mask, Mask]:
+    grid = len(tops), len(lefts)
+    readings = np.full((*grid, _READINGS), LEAST_VARIANCE, np.float32)
+    means = np.empty(grid, np.float32)
+    padded, whole = np.zeros(grid, np.bool_), np.zeros(grid, np.bool_)
+    tiles = np.empty((len(lefts), BLOCK), np.float32)
+    probed = np.empty_like(tiles)
+    for row, top in enumerate(tops):
+        padded_columns = np.zeros(image.shape[1], np.bool_)
+        for y in range(TILE):
+            line = padding[top + y]
+            for x in range(len(line)):
+                padded_columns[x] |= line[x]
+        count = 0
+        for column, left in enumerate(lefts):
+            for y in range(TILE):
+                store(tiles, (count, y * TILE), load(image, (top + y, left), TILE))
+                padded[row, column] |= padded_columns[np.uint32(left + y)]
+            tile = load(tiles, (count, 0), BLOCK)
+            means[row, column] = total(tile) / BLOCK
+            if not (padded[row, column] or is_clipped(tiles, count)):
+                store(tiles, (count, 0), tile - means[row, column])
+                whole[row, column] = True
+                count += 1
+        multiply(tiles[:count], probes, probed)
+        for n, cell in enumerate(np.flatnonzero(whole[row])):
+            waves = load(probed, (n, 0), BLOCK)
+            store(probed, (n, 0), waves * waves)
+            even = odd = filled(LEAST_VARIANCE, _READINGS)
+            for k in range(0, BLOCK, 2):
+                even += load(votes, (k, 0), _READINGS) * probed[n, k]
+                odd += load(votes, (k + 1, 0), _READINGS) * probed[n, k + 1]
+            store(readings, (row, cell, 0), even + odd)
+    return readings, means, padded, whole
 
 
-def _probes() -> tuple[Doubles, Doubles, Doubles]:
-    """A tile's slopes and curvatures, waves that are blind to those, and the waves' directions."""
-    y, x = np.subtract(np.divmod(np.arange(TILE * TILE), TILE), (TILE - 1) / 2)
-    smooth = np.linalg.qr(np.stack([y**0, y, x, y * y, x * x, x * y], axis=1)).Q
-    fy, fx = np.mgrid[1 - TILE // 2 : TILE // 2 + 1, : TILE // 2 + 1].reshape(2, -1) / TILE
-    radius = np.hypot(fy, fx)
-    repeated = (fy < 0) & (fx % 0.5 == 0)
-    chosen = (radius > LOWEST_FREQUENCY) & (radius < 0.6) & ~repeated
-    phases = 2 * np.pi * (np.outer(fy[chosen], y) + np.outer(fx[chosen], x))
-    taper = np.sqrt(np.cos(np.pi * y / TILE) * np.cos(np.pi * x / TILE))
-    waves = np.vstack([np.cos(phases + np.pi / 4), np.sin(phases + np.pi / 4)]) * taper
-    waves -= waves @ smooth @ smooth.T
-    waves /= np.linalg.norm(waves, axis=1, keepdims=True)
-    return smooth[:, 1:].T, waves, np.tile(sectors(fy[chosen], fx[chosen]), 2)
+@kernel
+def _pooled(cells: Floats, weights: Floats, level: Floats) -> Floats:
+    """Weighted sums of (y, x, direction) over blocks of 2x2 cells, in units of their `level`."""
+    sums = np.zeros((*level.shape, DIRECTIONS), np.float32)
+    for y in range(weights.shape[0]):
+        for x in range(weights.shape[1]):
+            at = y // 2, x // 2, 0
+            weighted = load(cells, (y, x, 0), DIRECTIONS) * (weights[y, x] / level[y // 2, x // 2])
+            store(sums, at, load(sums, at, DIRECTIONS) + weighted)
+    return sums
+
+
+@kernel
+def _spread(blocks: Floats, factors: Floats) -> Floats:
+    """(y, x, direction) of blocks, handed to their 2x2 cells, times each cell's factor."""
+    cells = np.empty((*factors.shape, DIRECTIONS), np.float32)
+    for y in range(factors.shape[0]):
+        for x in range(factors.shape[1]):
+            block = load(blocks, (y // 2, x // 2, 0), DIRECTIONS)
+            store(cells, (y, x, 0), block * factors[y, x] + LEAST_VARIANCE)
+    return cells

@@ -1,9 +1,9 @@
 """What holds for the noise of a whole scan, learned from a sample of its slices."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,17 @@ from numpy.typing import NDArray
 from quietct.dtypes import Doubles, Floats, Mask
 from quietct.filters import halve
 from quietct.noise.field import Field, FieldMeter
-from quietct.noise.spectrum import radial_spectrum, share_after_halving, share_below
+from quietct.noise.probes import TILE
+from quietct.noise.rays import Prediction, Scale
+from quietct.noise.spectrum import (
+    QUIETEST,
+    WHITE,
+    fit_spectrum,
+    mean_over_directions,
+    share_after_halving,
+    share_below,
+)
+from quietct.noise.tiles import Tiles, preferring
 from quietct.slab import Sample, sampled_slices
 
 # Slices on each side of a sampled one that show how far noise carries along the scan.
@@ -20,47 +30,106 @@ SAMPLE_HALO = 2
 # the kernel needs, and a patch would hold too few grains of noise to tell them from anatomy.
 OVERSAMPLED = 0.93
 SMALLEST_HALVED = 64
+# Taken as the width of a slice whose pixel size is not given.
+USUAL_FIELD_MM = 360.0
+SPECTRUM_TILE = 16
+MOST_TILES = 4096
+# With coarse pixels no large tile is free of anatomy. The quietest then have this many times the
+# variance of the quietest small ones, which serve instead.
+COARSE_MM, CROWDED = 1.3, 1.9
+# The most that the spectrum may rise towards low frequencies and still pass for noise: in soft
+# tissue, where a denoiser may have done that, and where there is only lung or bone to go on.
+# Halving flattens any smooth texture, so after it the ramp of back-projection has to show.
+MOST_RISE_IN_SOFT, MOST_RISE, MOST_RISE_HALVED = 7.0, 1.08, 0.75
+LEAST_KURTOSIS = 2.1
+
+Slices = Sequence[tuple[Floats, Mask]]
 
 
 @dataclass(frozen=True)
 class NoiseModel:
-    """`spectrum` describes slices after `halvings` changes of scale, which keep `variance_kept`.
+    """The shape of a scan's noise. Its level is measured in each slice.
 
-    `slice_correlation` is between slices 1, 2, ... steps apart; overlapping slices share noise.
+    Attributes:
+        spectrum: The radial spectrum of slices after `halvings` changes of scale.
+        variance_kept: The share of the noise's variance that those keep.
+        slice_correlation: Between slices 1, 2, ... steps apart; overlapping slices share noise.
+        scale: The values of air and water, if the slices show a body.
+        pixel_mm: Before any halving.
+        known: False if noise cannot be told from texture. The fields then hold next to none.
     """
 
     spectrum: Doubles
     halvings: int
     variance_kept: float
     slice_correlation: Doubles
+    scale: Scale | None = None
+    pixel_mm: float = 1.0
+    known: bool = True
 
     @classmethod
     def learn(cls, sample: Sample) -> Self:
-        images, paddings = map(list, zip(*sampled_slices(sample), strict=True))
-        halvings, kept, spectrum = 0, 1.0, radial_spectrum(images, paddings)
-        while (
-            share_below(spectrum, 0.25) > OVERSAMPLED
-            and min(images[0].shape) >= 2 * SMALLEST_HALVED
-        ):
-            kept *= share_after_halving(spectrum)
-            images, paddings = [halve(i) for i in images], [p[::2, ::2] for p in paddings]
-            halvings, spectrum = halvings + 1, radial_spectrum(images, paddings)
-        in_plane = cls(spectrum, halvings, kept, np.zeros(0))
-        return cls(spectrum, halvings, kept, in_plane._measure_slice_correlation(sample))
+        model = cls.learn_in_plane(sample)
+        return replace(model, slice_correlation=model._measure_slice_correlation(sample))
+
+    @classmethod
+    def learn_in_plane(cls, sample: Sample) -> Self:
+        """A model that takes the noise of neighbouring slices as independent."""
+        slices = sampled_slices(sample)
+        scale = Scale.find(slices)
+        pixel_mm = float(np.mean(sample[0].pixel_mm or USUAL_FIELD_MM / max(slices[0][0].shape)))
+        independent, halvings, kept = np.zeros(SAMPLE_HALO), 0, 1.0
+        while (found := _quiet_tiles(slices, scale, pixel_mm, halvings)) is not None:
+            spectrum, rise, kurtosis = fit_spectrum(found.tiles, found.predicted)
+            if kurtosis < LEAST_KURTOSIS:
+                break
+            if not is_oversampled(spectrum, slices[0][0].shape):
+                by_chance = 14 / np.sqrt(len(slices) * slices[0][0].size)
+                limit = (MOST_RISE_HALVED if halvings else MOST_RISE) + by_chance
+                if rise > (MOST_RISE_IN_SOFT if found.soft else limit):
+                    break
+                return cls(spectrum, halvings, kept, independent, scale, pixel_mm)
+            halvings, kept = halvings + 1, kept * share_after_halving(spectrum)
+            slices = [(halve(image), padding[::2, ::2]) for image, padding in slices]
+        return cls(WHITE, 0, 1.0, independent, scale, pixel_mm, known=False)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
-        halvings, kept = int(arrays["noise_halvings"]), float(arrays["noise_variance_kept"])
-        return cls(arrays["noise_spectrum"], halvings, kept, arrays["noise_slice_correlation"])
+        """The inverse of `to_arrays`. Models of version 1 hold only the first four attributes."""
+        scale = arrays.get("noise_scale", np.zeros(0)).tolist()
+        return cls(
+            arrays["noise_spectrum"],
+            int(arrays["noise_halvings"]),
+            float(arrays["noise_variance_kept"]),
+            arrays["noise_slice_correlation"],
+            Scale(*scale) if scale else None,
+            float(arrays.get("noise_pixel_mm", cls.pixel_mm)),
+            bool(arrays.get("noise_known", cls.known)),
+        )
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
-        return {f"noise_{name}": np.asarray(getattr(self, name)) for name in self.__match_args__}
+        values = {name: getattr(self, name) for name in self.__match_args__}
+        values |= {"scale": self.scale or (), "known": int(self.known)}
+        return {f"noise_{name}": np.asarray(value) for name, value in values.items()}
 
     def measure(self, image: Floats, padding: Mask) -> tuple[Floats, Field]:
         """A slice at the scale that the model describes, and its noise there."""
         for _ in range(self.halvings):
             image, padding = halve(image), padding[::2, ::2]
+        if not self.known:
+            return image, self._meter.read(image, padding).as_noiseless()
         return image, self._meter.measure(image, padding)
+
+    def sigma_in_tissue(self, fields: Sequence[Field]) -> float:
+        """The root of the mean variance where the fields are whole and denser than lung."""
+        variances = np.array([mean_over_directions(field.variances) for field in fields])
+        chosen = np.array([field.whole for field in fields])
+        if self.scale:
+            density = self.scale.density(np.array([field.means_hu for field in fields]))
+            chosen = preferring(density > 0.5, chosen)
+        return (
+            float(np.sqrt(variances[chosen].mean() / self.variance_kept)) if chosen.any() else 0.0
+        )
 
     def correlation_among(self, depth: int) -> Doubles:
         """The correlations among `depth` consecutive slices."""
@@ -69,21 +138,73 @@ class NoiseModel:
 
     @cached_property
     def _meter(self) -> FieldMeter:
-        return FieldMeter(self.spectrum)
+        return FieldMeter(self.spectrum, self.scale, self.pixel_mm * 2**self.halvings)
 
     def _measure_slice_correlation(self, sample: Sample) -> Doubles:
-        """Compare the fine detail of tiles that hold only noise in both slices."""
-        sums, weights = np.zeros(SAMPLE_HALO), np.full(SAMPLE_HALO, 1e-6)
+        """Compare the fine detail of two slices' sum and difference, in tiles of only noise."""
+        shared, summed = np.zeros(SAMPLE_HALO), np.full(SAMPLE_HALO, 1e-6)
         for slab in sample[::2]:
             onward = slice(slab.inner.start, slab.inner.start + SAMPLE_HALO + 1)
-            first, *others = (
-                self.measure(*each)[1]
-                for each in zip(slab.hu[onward], slab.padding[onward], strict=True)
-            )
-            for lag, other in enumerate(others):
-                a, b = first.detail.astype(float), other.detail.astype(float)
-                scales = (first.variances + other.variances).mean(axis=-1)
-                trust = first.trust * other.trust / scales
-                sums[lag] += np.sum(trust * (a * b).sum(axis=-1))
-                weights[lag] += np.sum(trust * (a * a + b * b).sum(axis=-1)) / 2
-        return np.asarray(sums / weights).clip(min=0)
+            if len(slab.hu[onward]) == 1:
+                continue
+            pairs = zip(slab.hu[onward], slab.padding[onward], strict=True)
+            (first, field), *others = (self.measure(*each) for each in pairs)
+            unpadded = np.zeros(first.shape, bool)
+            for lag, (second, other) in enumerate(others):
+                plus, minus = (self._meter.read(first + s * second, unpadded) for s in (1, -1))
+                level = mean_over_directions(field.variances + other.variances)
+                weights = (field.trust * other.trust) ** 2 / level
+                shared[lag] += np.sum(weights * (plus.detail - minus.detail))
+                summed[lag] += np.sum(weights * (plus.detail + minus.detail))
+        return np.asarray(shared / summed).clip(min=0)
+
+
+def is_oversampled(spectrum: Doubles, shape: tuple[int, ...]) -> bool:
+    """Whether slices of `shape` are better measured at half their resolution."""
+    return share_below(spectrum, 0.25) > OVERSAMPLED and min(shape) >= 2 * SMALLEST_HALVED
+
+
+class _Witnesses(NamedTuple):
+    """Whole tiles to learn the spectrum from, with the variance that the rays predict in each."""
+
+    tiles: Floats
+    predicted: Floats
+    soft: bool
+
+    @classmethod
+    def of(cls, slices: Slices, scale: Scale | None, pixel_mm: float, side: int) -> Self | None:
+        if min(slices[0][0].shape) < side:
+            return None
+        spaced = np.sqrt(len(slices) * slices[0][0].size / MOST_TILES)
+        stride = int(np.clip(spaced, side // 4, side))
+        grids = [Tiles.of(*each, side, stride) for each in slices]
+        tiles, predicted, soft = [], [], []
+        for values, padded, whole in grids:
+            prediction = Prediction.of(values.mean(axis=-1), padded, scale, stride * pixel_mm)
+            tiles.append(values[whole])
+            predicted.append(prediction.level[whole])
+            soft.append(prediction.soft[whole])
+        is_soft = np.concatenate(soft)
+        chosen = np.flatnonzero(preferring(is_soft, np.ones_like(is_soft)))
+        if not len(chosen):
+            return None
+        chosen = chosen[:: len(chosen) // MOST_TILES + 1]
+        return cls(
+            np.concatenate(tiles)[chosen].reshape(-1, side, side),
+            np.concatenate(predicted)[chosen],
+            bool(is_soft[chosen].all()),
+        )
+
+    @property
+    def floor(self) -> float:
+        return float(np.quantile(self.tiles.var(axis=(1, 2)) / self.predicted, QUIETEST))
+
+
+def _quiet_tiles(
+    slices: Slices, scale: Scale | None, pixel_mm: float, halvings: int
+) -> _Witnesses | None:
+    large = _Witnesses.of(slices, scale, pixel_mm * 2**halvings, SPECTRUM_TILE)
+    if large and (halvings or pixel_mm < COARSE_MM):
+        return large
+    small = _Witnesses.of(slices, scale, pixel_mm, TILE)
+    return small if large is None or (small and large.floor > CROWDED * small.floor) else large

@@ -4,54 +4,102 @@ The reconstruction kernel gives all of a scan one radial spectrum. Rays that cro
 are noisier, so its weight differs between directions, and from place to place.
 """
 
-from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import fft
 
-from quietct.dtypes import Doubles, Floats, Mask
+from quietct.dtypes import Doubles, Floats
 from quietct.filters import HALF_BAND
-from quietct.noise.tiles import usable_tiles
+from quietct.slab import evenly
 
 DIRECTIONS = 8
 # A spectrum is its power at these frequencies, in cycles a pixel, scaled to unit variance.
 FREQUENCIES = np.arange(46) / 64
-TILE = 16
-FLATTEST = 0.1
+WHITE = np.ones_like(FREQUENCIES)
+# Tiles are quiet up to this many times the power of the quietest few. Louder ones hold texture.
+QUIETEST, QUIET = 0.02, 2.5
+FLATTEST, FEWEST_FLAT = 0.1, 12
 # Ring 1 leaks into ring 2, so the flattest tiles of white noise show this share of its power there.
 SELECTION_BIAS = 0.765
-MOST_TILES = 8192
+STEEPEST = -1.5
 _GRID = 64
 
 
-def radial_spectrum(images: Sequence[Floats], paddings: Sequence[Mask]) -> Doubles:
-    """Measure the spectrum in the flattest tiles. Noise is taken as white if there are none."""
-    tiles = usable_tiles(images, paddings, TILE, MOST_TILES)
-    if not len(tiles):
-        return np.ones_like(FREQUENCIES)
-    taper = np.sin(np.pi * (np.arange(TILE, dtype=np.float32) + 0.5) / TILE)
-    window = np.outer(taper, taper)
-    tiles = tiles - np.average(tiles, axis=(1, 2), weights=window, keepdims=True)
-    power = np.abs(fft.fft2(tiles * window)).reshape(len(tiles), -1).astype(float) ** 2
-    radius = np.hypot(*_frequencies(TILE)).ravel()
-    ring = np.rint(radius * TILE).astype(int)
-    members = np.eye(ring.max() + 1)[ring] / np.bincount(ring)
-    centres, rings = radius @ members, power @ members
-    # Anatomy's power falls steeply with frequency, so flat tiles are those with least in ring 1.
-    level = power[:, ring >= 2].mean(axis=1) + 1e-30
-    roughness = rings[:, 1] / level
-    flat = roughness <= np.quantile(roughness, FLATTEST)
-    measured = np.average(rings[flat] / level[flat, None], axis=0) + 1e-6
-    measured[2] /= SELECTION_BIAS
+class Rings(NamedTuple):
+    """The power of square tiles in rings of frequency. Ring k has k cycles across a tile."""
 
-    # Below ring 2 anatomy cannot be told from noise. Filtered back-projection gives a ramp there,
-    # and white noise none, so the slope above is carried on within those bounds.
-    slope = np.clip(np.log(measured[3] / measured[2]) / np.log(centres[3] / centres[2]), 0, 1)
-    below = measured[2] * (np.maximum(FREQUENCIES / centres[2], 0.25)) ** slope
-    above = np.exp(np.interp(FREQUENCIES, centres, np.log(measured)))
-    spectrum = np.where(centres[2] > FREQUENCIES, below, above)
-    return np.asarray(spectrum / _on_grid(spectrum).mean())
+    frequencies: Doubles  # (ring,)
+    power: Doubles  # (tile, ring)
+    level: Doubles  # (tile,), the mean power from ring 2 on
+
+    @classmethod
+    def of(cls, tiles: Floats) -> Self:
+        side = tiles.shape[-1]
+        taper = np.sin(np.pi * (np.arange(side, dtype=np.float32) + 0.5) / side)
+        window = np.outer(taper, taper)
+        tiles = tiles - np.average(tiles, axis=(1, 2), weights=window, keepdims=True)
+        power = np.abs(fft.fft2(tiles * window)).reshape(len(tiles), -1).astype(float) ** 2
+        radius = np.hypot(*_frequencies(side)).ravel()
+        ring = np.rint(radius * side).astype(int)
+        members = np.eye(ring.max() + 1)[ring] / np.bincount(ring)
+        return cls(radius @ members, power @ members, power[:, ring >= 2].mean(axis=1) + 1e-30)
+
+    def flattest(self, share: float) -> Doubles:
+        """The mean shape of the tiles with least in ring 1, where anatomy's power is greatest."""
+        roughness = self.power[:, 1] / self.level
+        flat = roughness <= np.quantile(roughness, share)
+        shape: Doubles = np.average(self.power[flat] / self.level[flat, None], axis=0) + 1e-6
+        return shape
+
+    def slope(self, shape: Doubles, ring: int) -> float:
+        """The exponent of the power law from `ring` to the next."""
+        steps = shape[ring + 1] / shape[ring], self.frequencies[ring + 1] / self.frequencies[ring]
+        return float(np.log(steps[0]) / np.log(steps[1]))
+
+    def spectrum(self, shape: Doubles, slope: float) -> Doubles:
+        """`shape` at `FREQUENCIES`. Below ring 2, where anatomy hides it, it follows `slope`."""
+        start = self.frequencies[2]
+        below = shape[2] * np.maximum(FREQUENCIES / start, 0.25 if slope >= 0 else 0.5) ** slope
+        above = np.exp(np.interp(FREQUENCIES, self.frequencies, np.log(shape)))
+        spectrum = np.where(start > FREQUENCIES, below, above)
+        return np.asarray(spectrum / _on_grid(spectrum).mean())
+
+
+class Fit(NamedTuple):
+    """A spectrum, and the signs of whether it is that of noise."""
+
+    spectrum: Doubles
+    rise: float  # ring 1 over ring 2: about 1 in white noise, less in CT noise, more in anatomy
+    kurtosis: float  # of the tiles' values: near 3 in noise, and less in a mix of two materials
+
+
+def fit_spectrum(tiles: Floats, predicted: Floats) -> Fit:
+    """Fit the quietest tiles, given the variance `predicted` for each but for a factor."""
+    rings = Rings.of(tiles)
+    loudness = rings.level / predicted
+    quiet = loudness <= QUIET * np.quantile(loudness, QUIETEST)
+    rings = Rings(rings.frequencies, rings.power[quiet], rings.level[quiet])
+    share = float(np.clip(FEWEST_FLAT / np.count_nonzero(quiet), FLATTEST, 1))
+    shape = rings.flattest(share)
+    # What the choice of tiles, and taking their means off, leave of white noise in these rings.
+    shape[1] /= 0.175 + 0.42 * share**0.6
+    shape[2] /= np.interp(share, [FLATTEST, 1], [SELECTION_BIAS, 1])
+    slope = min(rings.slope(shape, 2), 1)
+    if slope < 0:
+        # Only a denoiser leaves noise that goes on rising, and then ring 1 shows it too.
+        slope = min(max(slope, rings.slope(shape, 1), STEEPEST), 0)
+    some = tiles[evenly(np.flatnonzero(quiet).tolist(), 256)].astype(float)
+    squares = np.square(some - some.mean(axis=(1, 2), keepdims=True))
+    kurtosis = np.median(np.square(squares).mean(axis=(1, 2)) / squares.mean(axis=(1, 2)) ** 2)
+    return Fit(rings.spectrum(shape, slope), float(shape[1] / shape[2]), float(kurtosis))
+
+
+def mean_over_directions(values: Floats) -> Floats:
+    """`values.mean(axis=-1)`, which takes ten times as long over so short an axis."""
+    means = values.reshape(-1, DIRECTIONS) @ np.full(DIRECTIONS, 1 / DIRECTIONS, np.float32)
+    return means.reshape(values.shape[:-1])
 
 
 def share_below(spectrum: Doubles, frequency: float) -> float:

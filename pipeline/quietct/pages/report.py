@@ -123,6 +123,8 @@ def _noise_map(view: View) -> dict[str, object] | None:
     except InputError:
         # The slice is too small to estimate from, and the rest of the report still stands.
         return None
+    if np.isnan(sigma_hu).any():
+        return None
     top_hu = 5 * max(1, ceil(np.quantile(sigma_hu, 0.995) / 5))
     picture = heat_map(sigma_hu, top_hu)
     picture.thumbnail((MAP_PIXELS, MAP_PIXELS))
