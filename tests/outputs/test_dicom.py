@@ -66,7 +66,7 @@ def test_a_new_series_in_the_same_study(tmp_path):
     )
     assert image.ImageType == ["DERIVED", "SECONDARY", "AXIAL"]
     assert image.SeriesNumber == 1001
-    assert image.SeriesDescription == "DENOISED RESEARCH Simulated low-dose scan"
+    assert image.SeriesDescription == "DENOISED RESEARCH Synthetic body scan"
     assert "Not for diagnosis" in image.ImageComments
     assert image.DerivationDescription == "Denoised by quietct 1.2, method adaptive, strength 1."
     assert {image.SeriesDate, image.ContentDate, image.InstanceCreationDate} == {"20300506"}

@@ -16,7 +16,7 @@ from quietct.phantom.dicom import write_series
 from quietct.phantom.simulation import simulate
 from quietct.quality.transfer import distances_mm
 from quietct_actors.cli import main
-from tests.pages.test_report import MARKUP
+from tests.pages.viewing import MARKUP
 from tests.quality.test_measures import gaussian_falls_to
 
 BLUR_MM, NOISE_HU, PIXEL_MM = 0.6, 4.0, 0.5

@@ -1,6 +1,6 @@
 """Writing OUT/index.html from the ledger's records."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from upath import UPath
 
@@ -11,10 +11,19 @@ from quietct.storage import list_names, write_file
 
 
 def write_index(out: UPath, records: Iterable[Record]) -> UPath:
-    """Anyone who can read the results can read this, so a failure shows only its kind."""
-    files = set(list_names(out))
-    rows = (
-        IndexRow(
+    page = render_index(row for _, row in index_rows(out, records))
+    write_file(file := index_file(out), page.encode(errors="replace"))
+    return file
+
+
+def index_rows(out: UPath, records: Iterable[Record]) -> Iterator[tuple[Record, IndexRow]]:
+    """Anyone who can read the results can read these, so a failure shows only its kind."""
+    files, thumbnails = set(list_names(out)), set(list_names(ResultPaths(out, "").thumbnail.parent))
+    for record in records:
+        if record.state == "superseded":
+            continue
+        paths = ResultPaths(out, record.name)
+        row = IndexRow(
             name=record.name or record.key,
             state=record.state if record.state in ("done", "failed") else "waiting",
             description=record.description,
@@ -24,10 +33,12 @@ def write_index(out: UPath, records: Iterable[Record]) -> UPath:
             seconds=record.wall_seconds,
             flags=tuple(record.flags),
             reason=record.failure or "",
-            has_report=ResultPaths(out, record.name).report.name in files,
+            has_report=paths.report.name in files,
+            has_thumbnail=paths.thumbnail.name in thumbnails,
+            body_part=record.body_part,
+            kernel=record.kernel,
+            thickness_mm=record.thickness_mm,
+            date=record.date,
+            method=record.method,
         )
-        for record in records
-        if record.state != "superseded"
-    )
-    write_file(file := index_file(out), render_index(rows).encode(errors="replace"))
-    return file
+        yield record, row

@@ -10,7 +10,13 @@ from PIL import Image, ImageDraw, ImageFont
 from quietct.dtypes import Doubles, Floats
 from quietct.volume import Volume
 
-WINDOWS_HU = {"Soft tissue": (-160, 240), "Lung": (-1350, 150), "Bone": (-450, 1050)}
+WINDOWS_HU = {
+    "Soft tissue": (-160, 240),
+    "Lung": (-1350, 150),
+    "Bone": (-450, 1050),
+    "Brain": (0, 80),
+    "Liver": (-15, 185),
+}
 SOFT_WINDOW_HU = WINDOWS_HU["Soft tissue"]
 THUMBNAIL_PIXELS = 96
 # From dark to bright with steadily rising lightness, so that it also reads in grey.

@@ -22,33 +22,41 @@ Curves = Mapping[str, tuple[ArrayLike, ArrayLike]]
 
 @dataclass(frozen=True)
 class Plot:
-    """Ticks map a label to its place on the axis, and `paths` a curve's name to its SVG path."""
+    """Ticks map a label to its place on the axis. `paths` and `dots` are by the curve's name."""
 
     x_label: str
     y_label: str
     x_ticks: dict[str, float]
     y_ticks: dict[str, float]
     paths: dict[str, str]
+    dots: dict[str, list[tuple[float, float]]]
 
     @classmethod
-    def of(cls, x_label: str, y_label: str, curves: Curves) -> Self:
+    def of(cls, x_label: str, y_label: str, curves: Curves, dots: Curves | None = None) -> Self:
         """Both axes start at zero. A curve breaks where it is NaN."""
         points = {name: np.array(curve, float) for name, curve in curves.items()}
         tops = np.nan_to_num(np.hstack(list(points.values()))).max(axis=1)
         x_ticks, y_ticks = _ticks(tops[0], cover=False), _ticks(tops[1], cover=True)
         x_scale, y_scale = WIDTH / max(tops[0], x_ticks[-1]), HEIGHT / y_ticks[-1]
+
+        def placed(x: ArrayLike, y: ArrayLike) -> Doubles:
+            return np.array([np.multiply(x, x_scale), HEIGHT - np.multiply(y, y_scale)]).round(1)
+
         return cls(
             x_label,
             y_label,
             {f"{tick:g}": round(tick * x_scale, 1) for tick in x_ticks},
             {f"{tick:g}": round(HEIGHT - tick * y_scale, 1) for tick in y_ticks},
-            {name: _path(x * x_scale, HEIGHT - y * y_scale) for name, (x, y) in points.items()},
+            {name: _path(*placed(*curve)) for name, curve in points.items()},
+            {name: placed(*each).T.tolist() for name, each in (dots or {}).items()},
         )
 
 
-def spectrum_plot(spectra: Mapping[str, Spectrum], length: str = "mm") -> Plot:
+def spectrum_plot(spectra: Mapping[str, Spectrum]) -> Plot:
+    """With a dot on each curve's peak."""
     curves = {name: spectrum.curve() for name, spectrum in spectra.items()}
-    return Plot.of(f"Spatial frequency (1/{length})", f"Noise power (HU² {length}²)", curves)
+    peaks = {name: ([spectra[name].peak_per_mm], [y.max()]) for name, (_, y) in curves.items()}
+    return Plot.of("Spatial frequency (1/mm)", "Noise power (HU² mm²)", curves, peaks)
 
 
 def _ticks(top: float, cover: bool) -> Doubles:

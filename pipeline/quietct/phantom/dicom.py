@@ -30,7 +30,7 @@ FIXED = {
     "Manufacturer": "Simulator",
     "PositionReferenceIndicator": None,
     "SeriesNumber": 1,
-    "SeriesDescription": "Simulated low-dose scan",
+    "SeriesDescription": "Synthetic body scan",
     "AcquisitionNumber": 1,
     "KVP": 120,
     "ImageOrientationPatient": [1, 0, 0, 0, 1, 0],

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from quietct.dtypes import Floats
 
+Shorts = NDArray[np.int16]
 SHARES_OF_HEIGHT = (0.4, 0.5, 0.6)
 
 
@@ -25,10 +26,10 @@ def pack_lines(before: Floats, after: Floats) -> str:
     return b64encode(zlib.compress(lines.astype("<i2").tobytes(), 1)).decode()
 
 
-def unpack_lines(packed: str, length: int) -> NDArray[np.int16]:
+def unpack_lines(packed: str, length: int) -> Shorts:
     """(before or after, lines, length)."""
     return np.frombuffer(zlib.decompress(b64decode(packed)), "<i2").reshape(2, -1, length)
 
 
-def whole_hu(hu: Floats) -> NDArray[np.int16]:
+def whole_hu(hu: Floats) -> Shorts:
     return np.rint(np.nan_to_num(hu)).clip(-32768, 32767).astype(np.int16)

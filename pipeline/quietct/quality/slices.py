@@ -11,7 +11,7 @@ from scipy import ndimage
 from quietct.dtypes import Floats, Mask
 from quietct.quality.blocks import Blocks
 from quietct.quality.lines import kept_lines, pack_lines
-from quietct.quality.spectrum import PixelMm, detrended, ring_variances
+from quietct.quality.spectrum import PixelMm, Spectrum, detrended, ring_variances
 
 # By a block's mean before denoising. A pixel's own value would sort the noise along with it.
 TISSUES_HU = {"lung": (-950, -600), "fat": (-150, -50), "soft": (-20, 180), "bone": (200, 3000)}
@@ -84,6 +84,19 @@ def typical_slices(measures: Sequence[SliceMeasures]) -> list[SliceMeasures]:
     weights = [each.flat_blocks for _, each in known]
     median = np.quantile([hu for hu, _ in known], 0.5, weights=weights, method="inverted_cdf")
     return [each for hu, each in known if median / TYPICAL_RATIO <= hu <= median * TYPICAL_RATIO]
+
+
+def pooled_spectra(measures: Sequence[SliceMeasures], pixel_mm: PixelMm) -> dict[str, Spectrum]:
+    """The spectra "Before" and "After" of a scan's typical slices, or none without flat tissue."""
+    typical = [(each.rings, each.flat_blocks) for each in typical_slices(measures) if each.rings]
+    if not typical:
+        return {}
+    rings, weights = zip(*typical, strict=True)
+    before, after = np.average([each[1:] for each in rings], axis=0, weights=weights)
+    return {
+        "Before": Spectrum.from_rings(before, rings[0].side, pixel_mm),
+        "After": Spectrum.from_rings(after, rings[0].side, pixel_mm),
+    }
 
 
 def _measure(before: Floats, after: Floats, padding: Mask, pixel_mm: PixelMm) -> SliceMeasures:

@@ -43,6 +43,8 @@ class Format(NamedTuple):
     location: str
     mark: bytes
     endings: tuple[str, ...] = ()
+    # Whether its files say which way the patient lies.
+    oriented: bool = True
 
     @property
     def reader(self) -> Reader:
@@ -66,7 +68,7 @@ FORMATS = {
         Format("nifti", "formats.nifti:Nifti", rb".{344}n\+1\0|.{4}n\+2\0", (".nii", ".nii.gz")),
         Format("metaimage", "formats.metaimage:MetaImage", _META_KEY, (".mha", ".mhd")),
         Format("nrrd", "formats.nrrd:Nrrd", rb"NRRD000", (".nrrd", ".nhdr")),
-        Format("tiff", "formats.tiff:Tiff", _TIFF_MARK, (".tif", ".tiff")),
+        Format("tiff", "formats.tiff:Tiff", _TIFF_MARK, (".tif", ".tiff"), oriented=False),
         Format("zarr", "formats.ome_zarr:OmeZarr", rb"(?!)", (".zarr",)),
         Format("dicom", "dicom.reader", rb""),
     )
