@@ -23,6 +23,7 @@ BENCHMARKS = {
     "archive": "Archives",
     "driver": "The driver",
     "service": "The service",
+    "pull": "Pulling from a PACS",
 }
 # The service's peers listen on every interface, so they get a network with only loopback.
 LAUNCHERS = {"service": [sys.executable, "-m", "tests.namespace"]}

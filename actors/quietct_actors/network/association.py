@@ -33,7 +33,7 @@ SYNTAXES = (
     uid.JPEGLSLossless, uid.JPEG2000Lossless, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL,
     uid.JPEG2000, uid.HTJ2K, uid.JPEGLSNearLossless, uid.JPEGExtended12Bit, uid.JPEGBaseline8Bit,
 )  # fmt: skip
-_IMPLEMENTATION_UID = "2.25.252682190020552764087637821553366363156"
+IMPLEMENTATION_UID = "2.25.252682190020552764087637821553366363156"
 _DUPLICATE, _OUT_OF_RESOURCES = 0x0111, 0xA7
 _REJECTED_FOR_GOOD = 1
 _SYNTAXES_NOT_SUPPORTED = 4
@@ -44,7 +44,7 @@ def application_entity(ae_title: str, patience_s: float) -> AE:
     _config.LOG_HANDLER_LEVEL = "none"
     _config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
     entity = AE(ae_title)
-    entity.implementation_class_uid = _IMPLEMENTATION_UID
+    entity.implementation_class_uid = IMPLEMENTATION_UID
     entity.implementation_version_name = "QUIETCT"
     entity.acse_timeout = entity.dimse_timeout = entity.network_timeout = patience_s
     return entity

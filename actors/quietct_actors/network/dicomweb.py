@@ -10,7 +10,6 @@ from typing import Any
 import requests
 from dicomweb_client import DICOMwebClient
 from pydicom import Dataset
-from pydicom.errors import InvalidDicomError
 from requests.adapters import HTTPAdapter
 
 from quietct.errors import InputError
@@ -84,9 +83,9 @@ class DicomWeb:
             raise self._explain(error.response) from None
         except requests.ConnectionError as error:
             raise self._why_no_answer(_first_cause(error)) from None
-        except (ValueError, KeyError, InvalidDicomError):
+        except (ValueError, LookupError, AttributeError):
             raise RefusalError("its answer is not DICOMweb: check the URL") from None
-        except requests.RequestException:
+        except OSError:
             raise PeerError("it broke off, or did not answer") from None
 
     def _why_no_answer(self, cause: BaseException) -> PeerError:
