@@ -83,7 +83,8 @@ class Download:
         for partial in (self._staging / MARK.parent).glob("*.tmp"):
             partial.unlink()
         (self._staging / MARK).write_text(json.dumps({"version": _VERSION, "images": len(self)}))
-        files = [*_image_names(self._staging), MARK]
+        files = [*_image_names(self._staging), str(MARK)]
+        # Syncing here instead of after each image keeps the PACS from waiting for our disk.
         for path in *(self._staging / file for file in files), self._staging:
             sync_folder(path)
         self.final.parent.mkdir(parents=True, exist_ok=True)
