@@ -84,8 +84,8 @@ def simulated_cases():
                 yield case.changed("cropped", lambda image: image[160:400, 220:460])
         noise = projection_noise(clean, pixel_mm, Protocol(0.25, kernel), seed=1)
         for name, denoise in _denoisers(noise[clean > -500].std()).items():
-            one, other = denoise(clean + noise), denoise(clean - noise)
-            yield Case(f"after {name}", one, (one - other) / 2, clean, pixel_mm)
+            # Denoisers leave more at edges. The truth here is what they leave in flat tissue.
+            yield Case(f"after {name}", denoise(clean + noise), denoise(noise), clean, pixel_mm)
 
 
 def _denoisers(sigma):

@@ -40,7 +40,7 @@ COARSE_MM, CROWDED = 1.3, 1.9
 # The most that the spectrum may rise towards low frequencies and still pass for noise: in soft
 # tissue, where a denoiser may have done that, and where there is only lung or bone to go on.
 # Halving flattens any smooth texture, so after it the ramp of back-projection has to show.
-MOST_RISE_IN_SOFT, MOST_RISE, MOST_RISE_HALVED = 7.0, 1.08, 0.75
+MOST_RISE_IN_SOFT, MOST_RISE, MOST_RISE_HALVED = 7.0, 1.25, 0.85
 LEAST_KURTOSIS = 2.1
 
 Slices = Sequence[tuple[Floats, Mask]]

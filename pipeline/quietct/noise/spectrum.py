@@ -21,8 +21,14 @@ WHITE = np.ones_like(FREQUENCIES)
 # Tiles are quiet up to this many times the power of the quietest few. Louder ones hold texture.
 QUIETEST, QUIET = 0.02, 2.5
 FLATTEST, FEWEST_FLAT = 0.1, 12
-# Ring 1 leaks into ring 2, so the flattest tiles of white noise show this share of its power there.
 SELECTION_BIAS = 0.765
+# What is left of white noise in rings 1 and 2, in the flattest tenth, half and all of the tiles.
+LEFT_BY_CHOICE = (0.26, 0.55, 1), (SELECTION_BIAS, 0.89, 1)
+LEFT_BY_CENTRING = 0.85
+# The logarithm of the 25th over the 3rd percentile of ring 1, in pure noise.
+NOISE_SPREAD = 0.95
+# Power leaks from ring 2 into ring 1, and flattens a rising slope by this factor.
+LEAKAGE = 1.5
 STEEPEST = -1.5
 _GRID = 64
 
@@ -83,13 +89,16 @@ def fit_spectrum(tiles: Floats, predicted: Floats) -> Fit:
     rings = Rings(rings.frequencies, rings.power[quiet], rings.level[quiet])
     share = float(np.clip(FEWEST_FLAT / np.count_nonzero(quiet), FLATTEST, 1))
     shape = rings.flattest(share)
-    # What the choice of tiles, and taking their means off, leave of white noise in these rings.
-    shape[1] /= 0.175 + 0.42 * share**0.6
-    shape[2] /= np.interp(share, [FLATTEST, 1], [SELECTION_BIAS, 1])
-    slope = min(rings.slope(shape, 2), 1)
-    if slope < 0:
-        # Only a denoiser leaves noise that goes on rising, and then ring 1 shows it too.
-        slope = min(max(slope, rings.slope(shape, 1), STEEPEST), 0)
+    # Some tiles are flat by chance, so choosing them takes power from rings 1 and 2. The more that
+    # anatomy spreads the tiles, the less of a say chance had.
+    rough, flat = np.quantile(rings.power[:, 1] / rings.level + 1e-30, [0.25, 0.03])
+    by_chance = NOISE_SPREAD / max(np.log(rough / flat), NOISE_SPREAD)
+    left = np.array([np.interp(share, [FLATTEST, 0.5, 1], each) for each in LEFT_BY_CHOICE])
+    shape[1:3] /= left**by_chance * [LEFT_BY_CENTRING, 1]
+    # Anatomy in ring 1, and the kernel in ring 3, both make a slope seem to fall. Back-projection
+    # gives a slope of 1, white noise 0, and only a denoiser leaves less.
+    lowest = rings.slope(shape, 1)
+    slope = float(np.clip(max(lowest, LEAKAGE * lowest, rings.slope(shape, 2)), STEEPEST, 1))
     some = tiles[evenly(np.flatnonzero(quiet).tolist(), 256)].astype(float)
     squares = np.square(some - some.mean(axis=(1, 2), keepdims=True))
     kurtosis = np.median(np.square(squares).mean(axis=(1, 2)) / squares.mean(axis=(1, 2)) ** 2)
