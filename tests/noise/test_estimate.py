@@ -51,6 +51,13 @@ def test_overlapping_slices_are_found_to_share_noise(overlap, expected):
     assert estimate.slice_correlation[0] == pytest.approx(expected, abs=0.06)
 
 
+def test_the_order_of_axes_does_not_matter():
+    scan = quietct.simulate(3, 128)
+    usual = quietct.estimate_noise(scan.noisy, scan.spacing_mm)
+    turned = quietct.estimate_noise(scan.noisy.T, scan.spacing_mm[::-1])
+    np.testing.assert_array_equal(turned.map_hu.T, usual.map_hu)
+
+
 def test_the_spectrum_of_white_noise_is_flat():
     estimate = quietct.estimate_noise(np.random.default_rng(0).normal(0, 50, (4, 512, 512)))
     np.testing.assert_allclose(estimate.spectrum, 1, atol=0.15)

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isnan, nan
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quietct.array_volume import ArrayVolume
-from quietct.dtypes import Doubles, Floats
+from quietct.dtypes import Doubles
 from quietct.errors import InputError
+from quietct.images import as_volume
 from quietct.noise.field import at_pixels
 from quietct.noise.model import SAMPLE_HALO, NoiseModel
 from quietct.noise.probes import TILE
@@ -25,15 +26,15 @@ class NoiseEstimate:
 
     Attributes:
         sigma_hu: The standard deviation in tissue (denser than lung), over the whole scan.
-        map_hu: The standard deviation at each pixel, in the input's shape; 0 in the padding, and
-            NaN in a slice that is saturated or constant throughout.
+        map_hu: The standard deviation at each pixel, shaped and typed like the input; 0 in the
+            padding, and NaN in a slice that is saturated or constant throughout.
         frequencies: In cycles a millimetre, or cycles a pixel if no spacing was given.
         spectrum: The radial power at `frequencies`, in units of its mean over the plane.
         slice_correlation: Of the noise in slices one and two steps apart.
     """
 
     sigma_hu: float
-    map_hu: Floats
+    map_hu: Any
     frequencies: Doubles
     spectrum: Doubles
     slice_correlation: Doubles
@@ -51,20 +52,23 @@ class NoiseEstimate:
 
 
 def estimate_noise(
-    hu: ArrayLike,
+    hu: Any,
     spacing_mm: Sequence[float] | None = None,
     *,
     positions_mm: ArrayLike | None = None,
     padding: ArrayLike | None = None,
+    slice_axis: int | None = None,
 ) -> NoiseEstimate:
     """Estimate the noise of a slice or a volume from its pixels, without counting its texture.
 
     Args:
         hu: (y, x) or (z, y, x), in HU or any other units, which the estimate then has too.
+            Or any image that `denoise` takes.
         spacing_mm: (z, y, x) or (y, x). Without it a slice is taken to be 360 mm wide.
         positions_mm: Where each slice lies, if the steps are uneven.
         padding: True where a pixel is not part of the image. By default, a masked array's mask or
             else any constant regions in the corners. Saturated regions never have a say.
+        slice_axis: Which axis counts the slices. By default it is found, as by `denoise`.
 
     Returns:
         The level, its map, the spectrum and the correlation between slices.
@@ -79,7 +83,7 @@ def estimate_noise(
         >>> print(estimate_noise(np.zeros((256, 256))))
         unknown
     """
-    volume = ArrayVolume.of(hu, spacing_mm, positions_mm, padding)
+    volume, rewrap = as_volume(hu, spacing_mm, positions_mm, padding, slice_axis)
     count, height, width = volume.layout.shape
     if min(height, width) < TILE:
         raise InputError(f"the image is {height}x{width}: noise needs at least {TILE}x{TILE}")
@@ -97,7 +101,7 @@ def estimate_noise(
     known = 1.0 if noise.known else nan
     return NoiseEstimate(
         sigma_hu * known,
-        map_hu.reshape(np.shape(hu)),
+        rewrap(map_hu),
         FREQUENCIES / pixel,
         noise.spectrum * known,
         noise.slice_correlation * known,
