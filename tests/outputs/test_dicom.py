@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pydicom import uid
 
+from quietct.outputs.description import checked_template
 from quietct.outputs.dicom import derived_images, why_no_dicom
 from tests.sources.making import (
     ABSENT,
@@ -118,6 +119,9 @@ def test_each_phase_setting_and_revision_is_a_series_of_its_own(tmp_path):
     images = [pydicom.dcmread(export(s, tmp_path / "out", **changes)[0]) for s, changes in variants]
     for keyword in ("SeriesNumber", "SeriesInstanceUID", "SOPInstanceUID"):
         assert len({one[keyword].value for one in [datasets[0], *images]}) == 6
+    assert len({one.SeriesDescription for one in images[1:]}) == 4
+    assert [images[1].SeriesNumber, images[3].SeriesNumber] == [11001, 501001]
+    assert max(one.SeriesNumber for one in images) < 10**7
     assert images[2].SeriesDescription.startswith("DENOISED RESEARCH REV 1")
     assert derivation(first, series_offset=500).series_number(first) == 501
 
@@ -169,12 +173,77 @@ def test_names_pass_through_as_bytes(tmp_path, syntax, character_set):
     assert character_set in written
 
 
-@pytest.mark.parametrize("letter", ["a", "ü", "肺"])
-def test_a_long_description_is_cut_between_characters(tmp_path, letter):
-    labels = {"SpecificCharacterSet": "ISO_IR 192", "SeriesDescription": "x" + letter * 63}
-    [image] = derive(tmp_path, series(volume(1), **labels))
-    assert 61 < len(image.SeriesDescription.encode()) <= 64
-    assert set(image.SeriesDescription.removeprefix("DENOISED RESEARCH x")) == {letter}
+@pytest.mark.parametrize(
+    ("character_set", "letters"),
+    [
+        ("ISO_IR 100", "aü"),
+        ("ISO_IR 192", "ü肺"),
+        ("GB18030", "肺部"),
+        (["", "ISO 2022 IR 87"], "胸部"),
+        (["", "ISO 2022 IR 87"], "a部"),
+        (["", "ISO 2022 IR 149"], "흉부"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The value length")
+def test_long_descriptions_keep_what_tells_them_apart(tmp_path, character_set, letters):
+    half, found = letters * 14, []
+    for number, text in enumerate((f"{half}1{half} A", f"{half}1{half} B", f"{half}2{half} B")):
+        labels = {"SpecificCharacterSet": character_set, "SeriesDescription": text}
+        [image] = derive(tmp_path / str(number), series(volume(1), **labels))
+        assert len(image.get_item("SeriesDescription").value) <= 64
+        head, _, tail = image.SeriesDescription.removeprefix("DENOISED RESEARCH ").split("~")
+        assert (text.startswith(head), text.endswith(tail)) == (True, True)
+        assert min(len(head), len(tail)) >= 3
+        found.append(image.SeriesDescription)
+    assert len(set(found)) == 3
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        ("{original} {method}", "DENOISED RESEARCH Chest tv S0.5"),
+        ("Research: {variant}, {strength}x", "Research: tv, 0.5x"),
+        ("", "DENOISED RESEARCH tv S0.5"),
+    ],
+)
+def test_any_template_says_research_and_tells_variants_apart(tmp_path, template, expected):
+    changes = {"template": checked_template(template), "method": "tv", "strength": 0.5}
+    [image] = derive(tmp_path, series(volume(1), SeriesDescription="Chest"), **changes)
+    assert image.SeriesDescription == expected
+    for bad in ("{PatientName}", "{original.x}", "{original:>99}", "{", "é", "x" * 20):
+        with pytest.raises(ValueError, match=r"\w"):
+            checked_template(bad)
+
+
+@pytest.mark.parametrize(
+    ("positions", "thicknesses", "has_gap"),
+    [
+        ([0, 2, 4, 8, 10], [2] * 5, True),
+        ([0, 2, 4, 8, 10], [2, 2, 2, 2.001, 2.001], True),
+        ([0, 2, 4, 20, 26], [2, 2, 2, 6, 6], True),
+        ([0, 2, 4, 8, 14, 20], [2, 2, 2, 6, 6, 6], False),
+    ],
+)
+def test_missing_slices_are_told_in_the_images(tmp_path, positions, thicknesses, has_gap):
+    labels = {"ImagePositionPatient": lambda k: [0, 0, positions[k]]}
+    labels |= {"SliceThickness": lambda k: thicknesses[k]}
+    for image in derive(tmp_path, series(volume(len(positions)), **labels)):
+        assert ("GAPS" in image.SeriesDescription) == has_gap
+        assert (f"missing from 4 to {positions[3]} mm" in image.ImageComments) == has_gap
+
+
+@pytest.mark.parametrize(
+    ("source", "derived"),
+    [
+        ("DERIVED SECONDARY REFORMATTED AVERAGE", "REFORMATTED"),
+        ("DERIVED SECONDARY REFORMATTED CORONAL", "REFORMATTED CORONAL"),
+        ("DERIVED PRIMARY SAGITTAL", "SAGITTAL"),
+        ("DERIVED PRIMARY AXIAL MPR", "AXIAL MPR"),
+    ],
+)
+def test_a_reformat_keeps_its_kind_and_plane(tmp_path, source, derived):
+    [image] = derive(tmp_path, series(volume(1), ImageType=source.split()))
+    assert image.ImageType == ["DERIVED", "SECONDARY", *derived.split()]
 
 
 @pytest.mark.parametrize(

@@ -57,8 +57,8 @@ class DicomWeb:
         with self.translated_faults():
             self.client.search_for_studies(limit=1, search_filters={"StudyInstanceUID": "2.25.0"})
 
-    def store(self, images: Sequence[Dataset]) -> None:
-        """Send by STOW-RS, in one request. Returns only if the service has taken every image."""
+    def store(self, images: Sequence[Dataset]) -> list[int]:
+        """Send by STOW-RS, in one request. Returns any warnings, once every image is taken."""
         with self.translated_faults():
             answer = self.client.store_instances(images)
         failures = answer.get("FailedSOPSequence", [])
@@ -70,6 +70,8 @@ class DicomWeb:
         taken = len(answer.get("ReferencedSOPSequence", [])) + len(failures)
         if taken < len(images):
             raise RefusalError(f"it confirmed {taken} of {len(images)} images: check the URL")
+        stored = answer.get("ReferencedSOPSequence", [])
+        return [one.WarningReason for one in stored if one.get("WarningReason")]
 
     def close(self) -> None:
         self.session.close()

@@ -21,7 +21,7 @@ from typing import Any, Protocol
 from threadpoolctl import threadpool_limits
 from upath import UPath
 
-from quietct.engine.faults import OutageError, ScanError
+from quietct.engine.faults import OutageError, ScanError, is_out_of_space
 from quietct.engine.job import Job
 from quietct.engine.memory import usable_memory
 from quietct.engine.steps import Stopwatch, prepared_model
@@ -35,7 +35,6 @@ from quietct.warm_up import announce_compiling, warm_up
 
 Priority = tuple[int, ...]
 TASK_TIMEOUT_S = 600.0
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 # What this process holds before any task: the libraries and the compiled kernels.
 _PROCESS_BYTES = 300 * 2**20
 
@@ -184,7 +183,7 @@ def run_step(step: Callable[..., Any], job: Job, *arguments: object) -> Iterator
     except InputError as error:
         yield _find_outage(job) or ScanError("bad input", str(error))
     except storage_faults() as error:
-        if getattr(error, "errno", None) in _NO_ROOM:
+        if is_out_of_space(error):
             yield OutageError(f"the disk that holds {job.out} is full")
         elif getattr(error, "errno", None) == errno.ESTALE:
             yield OutageError(f"{socket.gethostname()} has a stale view of its storage")

@@ -1,5 +1,6 @@
 """What can go wrong with a scan, sorted by what the engine does about it."""
 
+import errno
 import sqlite3
 from typing import Literal, get_args
 
@@ -39,3 +40,9 @@ def is_of_storage(error: Exception) -> bool:
 def cause_of(error: BaseException) -> str:
     """Without the error's own text, which may hold a path."""
     return getattr(error, "strerror", None) or type(error).__name__
+
+
+def is_out_of_space(error: BaseException) -> bool:
+    return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or (
+        getattr(error, "sqlite_errorname", "") in ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
+    )

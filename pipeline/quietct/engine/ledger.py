@@ -4,6 +4,7 @@ The journal is numbered pages of JSON lines, in which a scan's last line holds. 
 every change of the last second, so the cost does not grow with the cluster.
 """
 
+import logging
 import sqlite3
 import threading
 import uuid
@@ -19,6 +20,7 @@ from quietct.errors import InputError
 from quietct.outputs.paths import StatePaths, key_of
 from quietct.storage import list_names, read_file, remove, write_file
 
+log = logging.getLogger(__name__)
 FORMAT = b"1\n"
 L = TypeVar("L", bound=JournalEntry)
 _MOST_PAGES = 200
@@ -182,6 +184,8 @@ def read_journal(folder: UPath, kind: type[L]) -> dict[str, L]:
                 record = kind.from_json(line)
             except (TypeError, ValueError):
                 # Results describe themselves, so the next run finds again what a bad line held.
+                if line.strip():
+                    log.warning("A line of the records in %s cannot be read", folder.name)
                 continue
             records[record.key] = record
         return {key: record for key, record in records.items() if record.state != "forgotten"}

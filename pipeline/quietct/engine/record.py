@@ -1,11 +1,14 @@
 """What the ledger holds of one scan."""
 
 import json
+import logging
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Literal, Self
 
 from quietct.engine.faults import Failure
 
+log = logging.getLogger(__name__)
 # `changed` holds a result's place while a run finds out whether its source's pixels have changed.
 State = Literal["waiting", "running", "done", "failed", "changed", "superseded", "forgotten"]
 
@@ -22,7 +25,12 @@ class JournalEntry:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
-        return cls(**json.loads(text))
+        """A field that this version lacks is named in the log, and the rest is kept."""
+        values = dict(json.loads(text))
+        for unknown in values.keys() - cls.__dataclass_fields__.keys():
+            _tell_of_field(unknown)
+            del values[unknown]
+        return cls(**values)
 
 
 @dataclass(frozen=True)
@@ -59,3 +67,8 @@ class Record(JournalEntry):
     seconds: dict[str, float] = field(default_factory=dict)
     wall_seconds: float | None = None
     finished_at: float | None = None
+
+
+@cache
+def _tell_of_field(name: str) -> None:
+    log.warning("Records are kept without their field %r, which this version lacks", name)

@@ -5,14 +5,14 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 from upath import UPath
 
-from quietct.engine.faults import is_of_storage
+from quietct.engine.faults import is_of_storage, is_out_of_space
 from quietct.engine.job import Recipe
 from quietct.engine.lease import Lease, LeaseError, Progress
 from quietct.engine.ledger import FORMAT, Ledger, check_format
@@ -83,12 +83,15 @@ def open_store(out: UPath, state: Path | None = None) -> Iterator[OutputStore]:
             remove_partial_files(folder)
     except storage_faults() as error:
         cause = getattr(error, "strerror", None) or error
-        raise InputError(f"cannot write to {out} ({cause}): choose another OUT") from error
+        remedy = "free some space there" if is_out_of_space(error) else "choose another OUT"
+        raise InputError(f"cannot write to {out} ({cause}): {remedy}") from error
     try:
         ledger = Ledger(StatePaths(out).journal, Record, state_file(out, state, "scans"))
     except (OSError, sqlite3.Error) as error:
-        lease.renew(Progress(), ended=True)
-        raise InputError(f"cannot keep the ledger ({error}): give --state") from error
+        with suppress(*storage_faults()):
+            lease.renew(Progress(), ended=True)
+        remedy = "free some space on its disk" if is_out_of_space(error) else "give --state"
+        raise InputError(f"cannot keep the ledger ({error}): {remedy}") from error
     store, stop = OutputStore(out, ledger, lease), threading.Event()
 
     def keep_recording() -> None:

@@ -14,6 +14,7 @@ from upath import UPath
 
 from quietct.dtypes import Floats
 from quietct.outputs.derivation import SERIES_OFFSET, Derivation, uid_of
+from quietct.outputs.description import TEMPLATE, shortened
 from quietct.outputs.dicom_attributes import Attributes, read_attributes
 from quietct.outputs.dicom_frames import classic_frame, is_enhanced
 from quietct.outputs.exporter import Checksums, Exporter
@@ -63,8 +64,7 @@ _REQUIRED_IF_EMPTY = Attributes.of(
 _MULTI_ENERGY_KINDS = (b"VMI", b"MAT_REMOVED", b"MAT_MODIFIED")
 _ALWAYS_LOSSY = tuple(f"1.2.840.10008.1.2.4.{process}" for process in range(50, 57))
 _UNFINISHED = "UNFINISHED"
-_WARNING = b"Denoised for research use. Not for diagnosis."
-_MULTIBYTE = {b"ISO_IR 192": "utf-8", b"GB18030": "gb18030", b"GBK": "gbk"}
+_REFORMAT = re.compile(rb"REFORMATTED|MPR|CORONAL|SAGITTAL|OBLIQUE")
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,10 @@ class DicomExporter(Exporter):
 
     series_offset: int = SERIES_OFFSET
     keep_private: bool = False
+    # The service's: see `Derivation`. A slot of -1 is none.
+    description: str = TEMPLATE
+    slot: int = -1
+    incomplete: bool = False
 
     def refusal(self, scan: Scan) -> str | None:
         return why_no_dicom(scan)
@@ -106,6 +110,9 @@ class DicomExporter(Exporter):
             series_offset=self.series_offset,
             keep_private=self.keep_private,
             changes=job.recipe.changes,
+            template=self.description,
+            slot=self.slot if self.slot >= 0 else None,
+            incomplete=self.incomplete,
         )
         paths, files = ResultPaths(job.out, result.name), {}
         for file, content in derived_images(job.scan, derivation, slices, result.read(slices)[0]):
@@ -151,7 +158,7 @@ def derived_images(
         image.remove(_STALE)
         _refer_to_source(image, source, plane.frame)
         _credit_scanner(image, derivation)
-        _describe(image, derivation)
+        _describe(image, scan, derivation)
         _identify(image, scan, derivation, z)
         if is_enhanced(source):
             image.set(InstanceNumber=z + 1)
@@ -203,27 +210,30 @@ def _credit_scanner(image: Attributes, derivation: Derivation) -> None:
     )
 
 
-def _describe(image: Attributes, derivation: Derivation) -> None:
-    def prefixed(prefix: bytes, keyword: str, most: int) -> bytes:
-        text = prefix + b" " + image.text(keyword)
-        if len(text) > most:
-            # The cut must not fall inside a character, or leave an escape sequence open.
-            codec = _MULTIBYTE.get(image.text("SpecificCharacterSet"), "latin-1")
-            text = text[:most].partition(b"\x1b")[0].decode(codec, "ignore").encode(codec)
-        return text.rstrip()
+def _describe(image: Attributes, scan: Scan, derivation: Derivation) -> None:
+    character_set = image.text("SpecificCharacterSet")
 
+    def prefixed(prefix: str, keyword: str, most: int) -> bytes:
+        original = shortened(image.text(keyword), character_set, most - len(prefix) - 1)
+        return (prefix.encode("ascii", "replace") + b" " + original).rstrip()
+
+    # A reformat keeps the words that say so, and those that name its plane.
+    third, *rest = [one.strip() for one in image.text("ImageType").split(b"\\")[2:]] or [b""]
+    view = [third if _REFORMAT.search(third) else b"AXIAL"]
     fourth = [value.strip() for value in image.text("ImageType").split(b"\\")[3:4]]
     flagged = image.text("MultienergyCTAcquisition") == b"YES"
     kind = [value for value in fourth if flagged or value in _MULTI_ENERGY_KINDS]
     steps = image.sequence("DerivationCodeSequence")
     image.set(
-        ImageType=b"\\".join([b"DERIVED", b"SECONDARY", b"AXIAL", *kind]),
-        DerivationCodeSequence=[*steps, _coded("113087", "Smoothing")],
-        DerivationDescription=prefixed(
-            f"{derivation.description}.".encode(), "DerivationDescription", 1024
+        ImageType=b"\\".join(
+            [b"DERIVED", b"SECONDARY", *view, *kind, *filter(_REFORMAT.search, rest)]
         ),
-        SeriesDescription=prefixed(derivation.series_prefix.encode(), "SeriesDescription", 64),
-        ImageComments=prefixed(_WARNING, "ImageComments", 10240),
+        DerivationCodeSequence=[*steps, _coded("113087", "Smoothing")],
+        DerivationDescription=prefixed(f"{derivation.description}.", "DerivationDescription", 1024),
+        SeriesDescription=derivation.series_description(
+            scan, image.text("SeriesDescription"), character_set
+        ),
+        ImageComments=prefixed(derivation.comments(scan), "ImageComments", 10240),
     )
 
 

@@ -47,7 +47,7 @@ def survey_batch(batch: tuple[Sequence[Entry], Collection[str], Hints]) -> Rows:
             if found.own_output:
                 rows.own_outputs.add(path if path in batch[1] else path.rpartition("/")[0])
             else:
-                rows.slice_names.add(_name_pattern(path))
+                rows.slice_names.add(name_pattern(path))
         elif isinstance(found, Scan):
             groups.setdefault(found.identity, []).append(found)
             rows.data_files.update(map(str, found.files[1:]))
@@ -57,7 +57,7 @@ def survey_batch(batch: tuple[Sequence[Entry], Collection[str], Hints]) -> Rows:
             groups.setdefault(found.key, []).append(found)
         else:
             path = found.path if isinstance(found, Stray) else found.source
-            rows.loose.append((_name_pattern(path)[0], pickle.dumps(found)))
+            rows.loose.append((name_pattern(path)[0], pickle.dumps(found)))
     for key, group in groups.items():
         place = min(map(_place, group))
         rows.grouped.append((key.encode(), _encoded(place), pickle.dumps(group)))
@@ -105,7 +105,7 @@ class Catalogue:
             patterns = self._patterns(folder)
             skipped: dict[tuple[str, Cause], list[str]] = {}
             for found in dict.fromkeys(pickle.loads(content) for _, content in group):
-                judged = _judge(found, patterns) if isinstance(found, Stray) else found
+                judged = judge_stray(found, patterns) if isinstance(found, Stray) else found
                 if judged.source in self._data_files:
                     continue
                 if isinstance(judged, Failed):
@@ -125,10 +125,10 @@ def _place(found: Any) -> str:
     return f"{found.source}/{found.part:6}" if isinstance(found, Scan) else str(found.file)
 
 
-def _judge(stray: Stray, patterns: set[bytes]) -> Skipped | Failed:
+def judge_stray(stray: Stray, patterns: set[bytes]) -> Skipped | Failed:
     """A file with nothing left to know it by may still be known by its name."""
     name = stray.path.rpartition("/")[2]
-    like_its_neighbours = _name_pattern(stray.path)[1] in patterns or (stray.preamble and patterns)
+    like_its_neighbours = name_pattern(stray.path)[1] in patterns or (stray.preamble and patterns)
     named_as_scan = stray.blank and name.lower().endswith(_SCAN_ENDINGS)
     if name.startswith(".") or not (like_its_neighbours or named_as_scan):
         return Skipped(stray.path, stray.reason)
@@ -136,7 +136,7 @@ def _judge(stray: Stray, patterns: set[bytes]) -> Skipped | Failed:
     return Failed(stray.path, f"{stray.path}: {cause}; copy it again or remove it")
 
 
-def _name_pattern(path: str) -> tuple[bytes, bytes]:
+def name_pattern(path: str) -> tuple[bytes, bytes]:
     """A file's folder, and its name without its numbers."""
     folder, _, name = _encoded(path).rpartition(b"/")
     return folder, _NUMBER.sub(b"#", name)

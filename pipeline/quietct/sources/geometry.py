@@ -8,7 +8,7 @@ import numpy as np
 from quietct.axes import AxisOrder
 from quietct.dtypes import Doubles
 from quietct.sources.files import Damaged
-from quietct.volume import ROUNDING_MM, Layout
+from quietct.volume import GAP_RATIO, ROUNDING_MM, THICKNESS_TOLERANCE, Layout
 
 Vector = tuple[float, float, float]
 
@@ -94,6 +94,24 @@ class Geometry:
         affine[:3, 3] = first
         return affine
 
+    @cached_property
+    def gaps(self) -> tuple[int, ...]:
+        """The index of each slice before which some seem to be missing."""
+        steps = np.diff(self.positions_mm)
+
+        def is_gap(z: int) -> bool:
+            # Where the thickness changes, the step may change with it.
+            if not any(map(self._thickness_changes_at, (z - 1, z, z + 1))):
+                return True
+            around = [steps[near] for near in (z - 2, z) if 0 <= near < len(steps)]
+            return bool(around and steps[z - 1] > GAP_RATIO * max(around))
+
+        return tuple(filter(is_gap, (segment.start for segment in self.layout.runs[1:])))
+
+    def _thickness_changes_at(self, z: int) -> bool:
+        pair = (self.thicknesses_mm or ())[max(z - 1, 0) : z + 1]
+        return len(pair) == 2 and not np.isclose(pair[1], pair[0], rtol=THICKNESS_TOLERANCE)
+
     @property
     def oddities(self) -> list[str]:
         """Each way in which this is not an even, upright stack. Slices are counted from 1."""
@@ -113,7 +131,9 @@ class Geometry:
     def _describe_break(self, z: int) -> str:
         positions, thicknesses = self.positions_mm, self.thicknesses_mm
         where = f"slices {z} and {z + 1} (at {positions[z - 1]:g} and {positions[z]:g} mm)"
-        if thicknesses and thicknesses[z - 1] != thicknesses[z]:
+        if z not in self.gaps:
+            if not (thicknesses and self._thickness_changes_at(z)):
+                return f"the step changes between {where}"
             change = f"from {thicknesses[z - 1]:g} to {thicknesses[z]:g} mm"
             return f"the thickness changes {change} between {where}"
         step = positions[z] - positions[z - 1]

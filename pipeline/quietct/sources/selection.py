@@ -56,10 +56,10 @@ class Selection:
         return None
 
     def why_not_series(self, series: Series) -> str | None:
-        wanted = not self.descriptions or _matches(series.description, self.descriptions)
-        if not wanted or _matches(series.description, self.not_descriptions):
+        wanted = not self.descriptions or matches(series.description, self.descriptions)
+        if not wanted or matches(series.description, self.not_descriptions):
             return f"its description is {series.description!r}"
-        if self.kernels and not _matches(series.kernel, self.kernels):
+        if self.kernels and not matches(series.kernel, self.kernels):
             return f"its kernel is {series.kernel!r}"
         return None
 
@@ -137,7 +137,7 @@ def _forms(entry: str, roots: Sequence[str]) -> set[str]:
     return forms
 
 
-def _matches(text: str, patterns: tuple[str, ...]) -> bool:
+def matches(text: str, patterns: tuple[str, ...]) -> bool:
     # Brackets are common in descriptions, and stand for themselves.
     literal = (pattern.casefold().replace("[", "[[]") for pattern in patterns)
     return any(fnmatchcase(text.casefold(), f"*{pattern}*") for pattern in literal)
