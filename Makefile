@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow lint docs bench
 
 demo: .venv/with-test
 	$(BIN)/quietct demo demo
@@ -17,6 +17,10 @@ lint: .venv/with-test .venv/with-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/with-docs
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env docs site
+	@echo "Open site/index.html"
 
 bench: .venv/with-test .venv/with-bench
 	$(BIN)/python scripts/bench_all.py "$(DATA)"

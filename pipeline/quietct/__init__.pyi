@@ -28,3 +28,5 @@ from .quality.transfer import task_transfer as task_transfer
 from .sparse.learning import learn_dictionary as learn_dictionary
 from .sparse.pursuit import omp as omp
 from .sparse.pursuit import ormp as ormp
+
+__version__: str

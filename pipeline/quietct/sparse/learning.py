@@ -34,10 +34,12 @@ def learn_dictionary(
     Args:
         signals: (signals, length).
         n_atoms: The size of the dictionary.
-        max_atoms, max_error: The limits of pursuit, as in `omp`.
+        max_atoms: The most atoms in a signal's code.
         algorithm: "ksvd" refits each atom with its weights, by one step of the power method
             (Rubinstein, Zibulevsky and Elad, 2008). "mod" solves for all atoms at once (Engan,
             Aase and Husøy, 1999).
+        max_error: The residual's norm at which a signal's code is enough. Give either limit
+            or both, as for `omp`.
         iterations: Rounds of pursuit and update.
         seed: Picks the signals that the atoms start from.
         initial: (n_atoms, length) atoms to start from instead.
@@ -45,6 +47,16 @@ def learn_dictionary(
 
     Returns:
         float32 atoms of unit norm, (n_atoms, length).
+
+    Raises:
+        InputError: If no limit is given, a shape or the algorithm is wrong, or a value is not
+            finite.
+
+    Examples:
+        >>> signals = [[2.0, 0.0], [5.0, 0.0], [0.0, 1.0], [0.0, 3.0]]
+        >>> atoms = learn_dictionary(signals, n_atoms=2, max_atoms=1)
+        >>> sorted(np.abs(atoms).round().tolist())
+        [[0.0, 1.0], [1.0, 0.0]]
     """
     rows = as_rows(signals, "signals")
     if algorithm not in _UPDATES:

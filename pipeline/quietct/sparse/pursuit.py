@@ -41,9 +41,15 @@ def omp(
 
     Returns:
         float32 codes of shape (signals, atoms), so that `codes @ dictionary` nears `signals`.
+        A signal's code does not depend on the other signals.
 
-    >>> omp([[3.0, 0.0, 0.5]], np.eye(3), max_error=1.0).toarray()
-    array([[3., 0., 0.]], dtype=float32)
+    Raises:
+        InputError: If no limit is given, the shapes disagree, a value is not finite, or there are
+            more than 16,384 atoms.
+
+    Examples:
+        >>> omp([[3.0, 0.0, 0.5]], np.eye(3), max_error=1.0).toarray()
+        array([[3., 0., 0.]], dtype=float32)
     """
     return _sparse_codes(signals, dictionary, max_atoms, max_error, order_recursive=False)
 
@@ -56,7 +62,26 @@ def ormp(
 ) -> "csr_array":
     """Code signals by order-recursive matching pursuit (Cotter et al., 1999).
 
-    Each step adds the atom that lowers the residual most. Otherwise it is like `omp`.
+    Each step adds the atom that lowers the residual most, which costs a little more than `omp`
+    and as a rule fits better. This is also known as orthogonal least squares.
+
+    Args:
+        signals: (signals, length).
+        dictionary: (atoms, length). Atoms may have any norm.
+        max_atoms: The most atoms in a code.
+        max_error: Stop once the residual's norm (not its square) is this small: one number, or
+            one for each signal. Give either limit or both.
+
+    Returns:
+        float32 codes of shape (signals, atoms), so that `codes @ dictionary` nears `signals`.
+
+    Raises:
+        InputError: As for `omp`.
+
+    Examples:
+        >>> atoms = np.array([[1.0, 0.0, 0.0], [1.0, 0.2, 0.0], [0.0, 1.0, 1.0]])
+        >>> ormp([[2.0, -0.2, 0.0]], atoms, max_atoms=2).toarray().round(2)
+        array([[ 3., -1.,  0.]], dtype=float32)
     """
     return _sparse_codes(signals, dictionary, max_atoms, max_error, order_recursive=True)
 
