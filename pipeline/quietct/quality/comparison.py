@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from quietct.dtypes import Doubles
+from quietct.dtypes import Doubles, Floats, Mask
 from quietct.errors import InputError
 from quietct.quality.parts import in_parts
 from quietct.quality.scores import SOFT_TISSUE_HU, Scores, Window, score
 from quietct.sources.geometry import Geometry, axes_of
 from quietct.sources.scan import Scan
+from quietct.volume import Layout, Volume
 
 # Formats round positions, by up to a tenth of a millimetre, but never by half a voxel.
 TOLERANCE_MM = 0.25
@@ -31,15 +32,31 @@ class _Turn(NamedTuple):
         return (stack.swapaxes(1, 2) if self.transposed else stack)[:: self.z, :: self.y, :: self.x]
 
 
+class _Aligned(NamedTuple):
+    scan: Scan
+    layout: Layout
+    turn: _Turn
+
+    def read(self, slices: range) -> tuple[Floats, Mask]:
+        count = self.layout.shape[0]
+        own = slices if self.turn.z == 1 else range(count - slices.stop, count - slices.start)
+        hu, padding = self.scan.read(own)
+        return self.turn.apply(hu), self.turn.apply(padding)
+
+
+def aligned(scan: Scan, like: Scan) -> Volume:
+    """The voxels of `scan`, in the order of `like`'s. A scan of other voxels is refused."""
+    return _Aligned(scan, like.layout, _find_turn(like.geometry, scan.geometry))
+
+
 def compare_scans(
     result: Scan, reference: Scan, window: Window = SOFT_TISSUE_HU
 ) -> Iterator[Scores]:
     """The scores of each slice of `result`. Scans of different voxels are refused."""
-    turn, count = _find_turn(result.geometry, reference.geometry), result.geometry.shape[0]
+    theirs = aligned(reference, result)
 
-    def score_part(ours: range) -> Iterator[Scores]:
-        theirs = ours if turn.z == 1 else range(count - ours.stop, count - ours.start)
-        stacks = result.read(ours)[0], turn.apply(reference.read(theirs)[0])
+    def score_part(slices: range) -> Iterator[Scores]:
+        stacks = result.read(slices)[0], theirs.read(slices)[0]
         for one, other in zip(*stacks, strict=True):
             # Only padding can be NaN.
             yield score(np.fmax(one, window[0]), np.fmax(other, window[0]), window)
