@@ -13,6 +13,7 @@ from .methods.mosaic import draw_atoms as draw_atoms
 from .noise.estimate import estimate_noise as estimate_noise
 from .outputs.model_file import load_model as load_model
 from .outputs.model_file import save_model as save_model
+from .phantom.lower_dose import lower_dose as lower_dose
 from .phantom.simulation import simulate as simulate
 from .quality.lesions import Lesion as Lesion
 from .quality.lesions import Site as Site

@@ -5,6 +5,7 @@ over the rays through it. Texture has no part in that, so it says what texture m
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -28,8 +29,6 @@ AIR_RANGE_HU = -1150, -700
 SOFT_DENSITY = 0.8, 1.17
 FINEST_GRID = 48
 VIEWS = 2 * DIRECTIONS
-_ANGLES = np.pi * np.arange(VIEWS) / VIEWS
-_VIEW_SHARES = sectors(np.sin(_ANGLES), np.cos(_ANGLES)).T.astype(np.float32)
 
 
 class Scale(NamedTuple):
@@ -83,29 +82,45 @@ class Prediction(NamedTuple):
             return cls(np.ones_like(means), shares, np.ones_like(padded))
         density = scale.density(means) * ~padded
         step = 2 if min(means.shape) > FINEST_GRID else 1
-        rays = ray_variances(halve(density) if step == 2 else density, step * cell_mm, VIEWS)
-        by_direction = (rays.reshape(-1, VIEWS) @ _VIEW_SHARES).reshape(*rays.shape[:2], -1)
-        level = mean_over_directions(by_direction)
+        coarse = halve(density) if step == 2 else density
+        variances = by_direction(ray_variances(coarse, step * cell_mm, VIEWS), coarse.shape)
+        level = mean_over_directions(variances)
         soft = (density > SOFT_DENSITY[0]) & (density < SOFT_DENSITY[1])
-        shares, level = by_direction / level[..., None], level / level.mean()
+        shares, level = variances / level[..., None], level / level.mean()
         if step == 2:
             return cls(np.exp(double(np.log(level), means.shape)), shares, soft)
         return cls(level, shares[::2, ::2], soft)
 
 
 def ray_variances(density: Floats, pixel_mm: float, views: int) -> Floats:
-    """(y, x, view): the variance of the ray through each pixel, for one photon sent along it.
+    """(view, ray): each ray's variance, where 1 is that of the middle ray in air.
 
-    View k adds noise whose frequencies lie at k / `views` of a half turn from the x axis.
+    Rays are a pixel apart. View k adds noise whose frequencies lie at k / `views` of a half turn
+    from the x axis.
     """
-    angles = np.pi * np.arange(views) / views
     rays = int(np.hypot(*density.shape)) + 4
-    lengths = _project(density, angles, rays) * (pixel_mm * WATER_PER_MM)
+    lengths = _project(density, view_angles(views), rays) * (pixel_mm * WATER_PER_MM)
     lengths[:, 1:-1] = (lengths[:, :-2] + 2 * lengths[:, 1:-1] + lengths[:, 2:]) / 4
     from_middle_mm = (np.arange(rays) - (rays - 1) / 2) * pixel_mm
     bow_tie = (1 + np.minimum(np.abs(from_middle_mm) / BOW_TIE_MM, 3) ** 2) ** 2
-    variances = np.exp(np.minimum(lengths, LONGEST_PATH)) * bow_tie
-    return _smear(variances.astype(np.float32), angles, *density.shape)
+    return np.asarray(np.exp(np.minimum(lengths, LONGEST_PATH)) * bow_tie, np.float32)
+
+
+def by_direction(variances: Floats, shape: tuple[int, ...]) -> Floats:
+    """(y, x, direction): the sums of the (view, ray) `variances` that pass through each pixel."""
+    views = len(variances)
+    through = _smear(variances, view_angles(views), *shape).reshape(-1, views)
+    return (through @ _view_shares(views)).reshape(*shape, DIRECTIONS)
+
+
+def view_angles(views: int) -> Doubles:
+    return np.pi * np.arange(views) / views
+
+
+@cache
+def _view_shares(views: int) -> Floats:
+    angles = view_angles(views)
+    return sectors(np.sin(angles), np.cos(angles)).T.astype(np.float32)
 
 
 @kernel

@@ -15,11 +15,12 @@ from skimage.transform import downscale_local_mean
 from quietct.dtypes import Doubles, Floats
 from quietct.errors import InputError
 from quietct.jit import kernel
+from quietct.noise.rays import WATER_PER_MM
+from quietct.sparse.lanes import load, store
 
 Kernel = Literal["soft", "standard", "sharp"]
 # Where each kernel's MTF falls to 1/e, in cycles a pixel, and how steeply.
 KERNELS = {"soft": (0.26, 2.0), "standard": (0.38, 2.4), "sharp": (0.62, 4.0)}
-WATER_PER_MM = 0.0193
 # Photons a ray x views x pixel area, so that a dose gives the same noise at every matrix size.
 # Set for about 28 HU in the body's liver at quarter dose, as real quarter-dose scans have.
 FULL_DOSE_PHOTONS_MM2 = 5.0e8
@@ -90,7 +91,7 @@ def _scan(
         expected = expected.clip(min=8)
         error = -np.log(rng.poisson(expected).clip(min=0.5) / expected) - 0.5 / expected
         filtered[..., lane] = fft.irfft(fft.rfft(error) * response, rays)
-    _back_project(filtered, np.cos(angles), np.sin(angles), noise)
+    back_project(filtered, np.cos(angles), np.sin(angles), noise)
 
 
 def _line_integrals(image: Floats, pixel_mm: float, angles: Doubles, rays: int) -> Doubles:
@@ -120,9 +121,11 @@ def _project(image: Doubles, y: Doubles, x: Doubles, angles: Doubles, bins: int)
 
 
 @kernel
-def _back_project(filtered: Floats, cos: Doubles, sin: Doubles, images: Floats) -> None:
+def back_project(filtered: Floats, cos: Doubles, sin: Doubles, images: Floats) -> None:
+    """Fill up to `LANES` images from (view, ray, lane). `cos` and `sin` are in rays a pixel."""
     count, height, width = images.shape
     views, rays, _ = filtered.shape
+    rays_at, shares = np.empty((TILE, TILE), np.int32), np.empty((TILE, TILE), np.float32)
     for top in range(0, height, TILE):
         for left in range(0, width, TILE):
             rows, columns = min(TILE, height - top), min(TILE, width - left)
@@ -132,11 +135,15 @@ def _back_project(filtered: Floats, cos: Doubles, sin: Doubles, images: Floats) 
                 for y in range(rows):
                     for x in range(columns):
                         at = corner + x * cos[view] + y * sin[view] + (rays - 1) / 2
-                        ray = np.uint32(at)
-                        share = np.float32(at - ray)
-                        for lane in range(filtered.shape[2]):
-                            near, far = filtered[view, ray, lane], filtered[view, ray + 1, lane]
-                            tile[y, x, lane] += near + share * (far - near)
+                        rays_at[y, x] = np.int32(at)
+                        shares[y, x] = at - np.int32(at)
+                for row in range(np.uint32(rows)):
+                    for column in range(np.uint32(columns)):
+                        ray, pixel = np.uint32(rays_at[row, column]), (row, column, 0)
+                        near = load(filtered, (view, ray, 0), LANES)
+                        far = load(filtered, (view, ray + 1, 0), LANES)
+                        between = near + (far - near) * shares[row, column]
+                        store(tile, pixel, load(tile, pixel, LANES) + between)
             for lane in range(count):
                 for y in range(rows):
                     for x in range(columns):

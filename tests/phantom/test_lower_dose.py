@@ -1,0 +1,110 @@
+"""A scan at a lowered dose against the same body scanned at that dose."""
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import quietct
+from quietct.array_volume import ArrayVolume
+from quietct.phantom.added_noise import DoseLowering
+
+
+@pytest.fixture(scope="module")
+def scan():
+    return quietct.simulate(6, 256, dose=1, overlap=True)
+
+
+@pytest.fixture(scope="module")
+def added(scan):
+    return quietct.lower_dose(scan.noisy, scan.spacing_mm, 0.25) - scan.noisy
+
+
+def correlation(noise, lag, axis):
+    return np.mean(noise * np.roll(noise, lag, axis)) / noise.var()
+
+
+def mean_frequency(noise):
+    squares = noise[:, 96:160, 64:192].reshape(-1, 64, 2, 64).swapaxes(1, 2).reshape(-1, 64, 64)
+    return quietct.noise_power_spectrum(squares, (1, 1)).mean_per_mm
+
+
+@pytest.mark.parametrize("kernel", ["soft", "standard", "sharp"])
+@pytest.mark.parametrize(("dose", "fraction"), [(2, 0.5), (1, 0.25), (0.5, 0.1)])
+def test_what_is_missing_is_added_with_the_scans_spectrum(kernel, dose, fraction):
+    scan = quietct.simulate(3, 256, dose, kernel)
+    added = quietct.lower_dose(scan.noisy, scan.spacing_mm, fraction) - scan.noisy
+    missing = (scan.noisy - scan.clean) * np.sqrt(1 / fraction - 1)
+    for place in "liver", "lung", "bone":
+        inside = scan.region(place, 50)
+        assert added[:, inside].std() == pytest.approx(missing[:, inside].std(), rel=0.15)
+    assert mean_frequency(added) == pytest.approx(mean_frequency(missing), rel=0.1)
+
+
+def test_the_streaks_run_as_the_scans_do(scan, added):
+    for place in "liver", "lung", "bone":
+        inside = scan.region(place, 50)
+        for axis in 1, 2:
+            ours, true = (
+                np.mean((noise * np.roll(noise, 1, axis))[:, inside]) / noise[:, inside].var()
+                for noise in (added, scan.noisy - scan.clean)
+            )
+            assert ours == pytest.approx(true, abs=0.08)
+
+
+def test_neighbouring_slices_share_noise_but_not_across_a_gap(scan, added):
+    assert np.corrcoef(added[:-1].ravel(), added[1:].ravel())[0, 1] == pytest.approx(0.53, abs=0.07)
+    positions_mm = [0, 2, 4, 30, 32, 34]
+    parted = quietct.lower_dose(scan.noisy, scan.spacing_mm, positions_mm=positions_mm) - scan.noisy
+    assert abs(np.corrcoef(parted[2].ravel(), parted[3].ravel())[0, 1]) < 0.03
+
+
+def test_the_pixels_do_not_depend_on_how_the_scan_is_divided(scan, added):
+    volume = ArrayVolume.of(scan.noisy, scan.spacing_mm)
+    lowering = DoseLowering.learn(volume, 0.25, 0)
+    parts = [lowering.apply(volume, part) for part in (range(1), range(1, 6))]
+    np.testing.assert_array_equal(np.concatenate(parts) - scan.noisy, added)
+
+
+def test_another_seed_or_a_second_lowering_draws_other_noise(scan, added):
+    once = scan.noisy + added
+    for again in (
+        quietct.lower_dose(once) - once,
+        quietct.lower_dose(scan.noisy, seed=1) - scan.noisy,
+    ):
+        assert abs(np.corrcoef(again.ravel(), added.ravel())[0, 1]) < 0.03
+
+
+def test_a_zoomed_field_gets_noise_of_its_own_grain(scan):
+    noisy, clean = (ndimage.zoom(hu[0, 70:170, 30:130], 4) for hu in (scan.noisy, scan.clean))
+    added = quietct.lower_dose(noisy, (scan.spacing_mm[1] / 4,) * 2, 0.5) - noisy
+    assert added.std() == pytest.approx((noisy - clean).std(), rel=0.15)
+    assert correlation(added, 4, 0) == pytest.approx(correlation(noisy - clean, 4, 0), abs=0.1)
+
+
+def test_padding_and_saturated_regions_stay_and_a_window_holds(scan):
+    hu = scan.noisy[0].clip(-160, 240)
+    padding = np.zeros(hu.shape, bool)
+    padding[100:120] = True
+    low = quietct.lower_dose(np.where(padding, np.nan, hu), padding=padding)
+    assert np.isnan(low[padding]).all()
+    assert (np.nanmin(low), np.nanmax(low)) == (-160, 240)
+    assert (low[scan.region("lung")] == -160).all()
+
+
+def test_the_whole_dose_changes_nothing(scan):
+    np.testing.assert_array_equal(quietct.lower_dose(scan.noisy, fraction=1), scan.noisy)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"fraction": 25}, "fraction is 25: give more than 0 and up to 1"),
+        ({"fraction": 0}, "fraction is 0"),
+        ({"fraction": np.nan}, "fraction is nan"),
+        ({"seed": -1}, "seed is -1"),
+        ({}, "noise cannot be told from its texture"),
+    ],
+)
+def test_what_cannot_be_lowered_is_refused(options, message):
+    with pytest.raises(quietct.InputError, match=message):
+        quietct.lower_dose(np.zeros((64, 64)), **options)
