@@ -79,6 +79,7 @@ def test_metrics_count_the_work(tmp_path):
     text = build_opener(ProxyHandler({})).open("http://127.0.0.1:9100/metrics").read().decode()
     worker.kill()
     run.finish()
+    assert "again (crash)" in run.stderr
     values = {
         (sample.name, *sample.labels.values()): sample.value
         for family in text_string_to_metric_families(text)

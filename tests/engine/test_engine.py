@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import threading
 
 import numpy as np
 import pydicom
@@ -14,6 +15,7 @@ from quietct.engine import steps
 from quietct.engine.dispatch import Engine
 from quietct.engine.faults import ScanError
 from quietct.engine.job import Job, Recipe
+from quietct.engine.memory import task_memory
 from quietct.engine.store import open_store
 from quietct.engine.summary import Summary
 from quietct.outputs import draft
@@ -288,3 +290,59 @@ def test_a_folder_with_no_ct_says_so(run, tmp_path):
     (tmp_path / "in" / "notes.txt").write_text("no scan")
     with pytest.raises(InputError, match="no CT scan was found"):
         run()
+
+
+def test_a_source_that_vanishes_or_changes_fails_its_scan_alone(run, out, tmp_path):
+    volumes, changed = write_archive(tmp_path / "in"), max((tmp_path / "in" / "2").iterdir())
+    content = changed.read_bytes()
+
+    def disturb(*_):
+        if len(workers.steps) == 1:
+            (tmp_path / "in" / "1").rename(tmp_path / "away")
+            changed.write_bytes(content[:-2] + b"\0\1")
+
+    workers = InProcess(before=disturb)
+    assert [one.failure for one in run(workers=workers).ended.failed] == ["source changed"] * 2
+    (tmp_path / "away").rename(tmp_path / "in" / "1")
+    changed.write_bytes(content)
+    assert not run().ended.failed
+    assert_denoised(out, volumes)
+
+
+def test_a_task_that_hangs_every_time_fails_its_scan_in_the_end(run, monkeypatch):
+    released = threading.Event()
+    monkeypatch.setattr(steps, "begin", lambda *_: released.wait())
+    ended = run(workers=InProcess(timeout_s=0.01)).ended
+    released.set()
+    assert [(one.failure, one.attempts) for one in ended.failed] == [("timeout", 3)] * 2
+
+
+def test_shards_that_are_stored_and_lost_again_are_not_retried_for_ever(run, out):
+    def lose_a_shard(step, number):
+        if step == "commit":
+            (result_of(out, number) / "quietct" / "shard-0.json").unlink()
+
+    ended = run(workers=InProcess(before=lose_a_shard)).ended
+    assert [one.failure for one in ended.failed] == ["storage"] * 2
+
+
+def test_a_long_backlog_goes_as_one_task_a_scan_with_the_same_files(run, out, tmp_path):
+    volumes = write_archive(tmp_path / "in", scans=8, side=16)
+    ran = run(Recipe.parse(METHOD, outputs=["dicom"]))
+    assert {"all_steps", "denoise_slab"} <= dict(ran.steps).keys()
+    assert [len(list(folder.iterdir())) for folder in out.glob("*.dicom")] == [20] * 8
+    assert_denoised(out, volumes)
+
+
+@pytest.mark.parametrize("room", [0.9, 1.5])
+def test_tasks_stay_within_memory_or_the_scan_says_so_first(run, out, volumes, room):
+    at_once = set()
+    workers = InProcess(cores=4, before=lambda *_: at_once.add(workers.slots.taken))
+    workers.slots.memory_bytes = room * task_memory(volumes[1].shape)
+    failed = run(workers=workers).ended.failed
+    if room < 1:
+        assert ([one.failure for one in failed], at_once) == (["memory"] * 2, set())
+        assert not run().ended.failed
+    else:
+        assert at_once == {1}
+    assert_denoised(out, volumes)

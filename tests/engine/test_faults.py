@@ -10,6 +10,7 @@ import pytest
 
 from quietct.outputs.manifest import find_damage
 from quietct.storage import locate
+from quietct_actors.cluster.guard import private_home
 from tests.archives import result_of, stored_bits, write_archive, write_times
 from tests.in_process import without_ray
 from tests.namespace import isolated
@@ -51,13 +52,15 @@ def assert_whole_or_closed(out):
 
 
 @isolated
-def test_a_killed_worker_and_dictionary_actor_are_replaced(tmp_path, undisturbed):
-    run, worker = caught(tmp_path)
+def test_a_killed_actor_and_a_hanging_worker_are_replaced(tmp_path, undisturbed):
+    run, _ = caught(tmp_path, "--task-timeout", 10)
     (actor,) = processes("ray::Dictionaries")
     actor.kill()
-    worker.kill()
+    second = Run(tmp_path)
+    second.finish(2)
+    assert f"another run is using {tmp_path / 'out'} (process {run.process.pid}" in second.stderr
     run.finish()
-    assert "again (crash)" in run.stderr
+    assert "again (timeout)" in run.stderr
     assert stored_bits(tmp_path / "out") == undisturbed
 
 
@@ -72,14 +75,6 @@ def test_the_run_outlives_its_own_ray(tmp_path, undisturbed, part):
     assert stored_bits(tmp_path / "out") == undisturbed
     assert not home.exists()
     wait_for(lambda: set(processes()) <= before, 20)
-
-
-@isolated
-def test_a_task_that_hangs_is_ended_and_repeated(tmp_path, undisturbed):
-    run, _ = caught(tmp_path, "--task-timeout", 6)
-    run.finish()
-    assert "again (timeout)" in run.stderr
-    assert stored_bits(tmp_path / "out") == undisturbed
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -101,10 +96,13 @@ def test_a_stopped_run_leaves_nothing_running_and_resumes(tmp_path, undisturbed,
     assert not (result_of(out, 1) / "zarr.json").exists()
     assert_whole_or_closed(out)
     kept = write_times(result_of(out, 1)) | write_times(result_of(out, 2))
-    assert Run(tmp_path).finish().count("already done") == SCANS - 1
+    in_process = Run(tmp_path)
+    assert in_process.finish().count("already done") == SCANS - 1
+    assert "in this process" in in_process.stderr
     assert write_times(out).items() >= kept.items()
     assert stored_bits(out) == undisturbed
-    assert not home.exists()
+    with private_home():
+        assert not home.exists()
 
 
 @isolated
@@ -121,17 +119,6 @@ def test_a_first_run_says_that_it_compiles_and_can_be_stopped_meanwhile(tmp_path
 
 
 @isolated
-def test_a_second_run_on_the_same_out_is_refused(tmp_path, undisturbed):
-    run, worker = caught(tmp_path)
-    second = Run(tmp_path)
-    second.finish(2)
-    assert f"another run is using {tmp_path / 'out'} (process {run.process.pid}" in second.stderr
-    worker.kill()
-    run.finish()
-    assert stored_bits(tmp_path / "out") == undisturbed
-
-
-@isolated
 def test_a_full_disk_pauses_the_run(tmp_path, undisturbed):
     (out := tmp_path / "out").mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", out], check=True)
@@ -143,19 +130,3 @@ def test_a_full_disk_pauses_the_run(tmp_path, undisturbed):
     run.finish()
     assert [scan["attempts"] for scan in run.status()["scans"]] == [1] * SCANS
     assert stored_bits(out) == undisturbed
-
-
-@isolated
-def test_a_source_that_vanishes_or_changes_fails_its_scan_alone(tmp_path, undisturbed):
-    run = Run(tmp_path, *ON_RAY)
-    with run.before_any_task(SCANS):
-        (tmp_path / "in" / "1").rename(tmp_path / "away")
-        content = (changed := last_file(tmp_path, 2)).read_bytes()
-        changed.write_bytes(content[:-2] + b"\0\1")
-    run.finish(1)
-    assert run.status()["failures"] == {"source changed": 2}
-    assert len(list(tmp_path.glob("out/*.ome.zarr/zarr.json"))) == SCANS - 2
-    (tmp_path / "away").rename(tmp_path / "in" / "1")
-    changed.write_bytes(content)
-    Run(tmp_path).finish()
-    assert stored_bits(tmp_path / "out") == undisturbed

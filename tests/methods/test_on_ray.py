@@ -50,8 +50,12 @@ def result_in(folder, method="ksvd"):
 
 
 @isolated
-def test_each_method_gives_the_array_calls_pixels_on_ray(tmp_path):
+def test_ray_gives_the_array_calls_pixels_and_finishes_what_this_process_began(tmp_path):
     write_series(tmp_path / "low", NOISY, SPACING_MM)
+    quietct.denoise_files(tmp_path / "low", tmp_path / "out", "ksvd", state=tmp_path)
+    begun, _ = result_in(tmp_path / "out")
+    (begun / "zarr.json").unlink()
+    (begun / "0" / "c.0.0.0").unlink()
     (scan,), out = discover([tmp_path / "low"]).scans, locate(tmp_path / "out")
     with open_store(out, tmp_path / "state") as archive:
         engine = Engine(archive, lambda *_: None)
@@ -66,7 +70,6 @@ def test_each_method_gives_the_array_calls_pixels_on_ray(tmp_path):
         assert np.array_equal(result_in(tmp_path / "out", method)[1], expected), method
 
 
-@isolated
 def test_a_results_model_denoises_another_scan_which_is_then_scored(run, tmp_path):
     other = np.rint(noisy(CLEAN, 35, seed=1))
     write_series(tmp_path / "other", other, SPACING_MM)
