@@ -7,7 +7,9 @@ metadata:
 spec:
   entrypoint: >-
     quietct denoise /var/lib/quietct/archive -o /var/lib/quietct/archive-out --state /tmp/state
-  # Each new attempt goes on from where the last had got to.
+    --allow-bad-input
+  # Each new attempt goes on from where the last had got to. None would mend a damaged file, so
+  # that does not fail the job: `quietct status` lists it.
   backoffLimit: 3
   shutdownAfterJobFinishes: true
   rayClusterSpec:

@@ -2,40 +2,68 @@
 
 import errno
 import os
+import posixpath
 import sys
 import uuid
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING, Any, Self
 
 from upath import UPath
+from upath.implementations.cloud import S3Path
 
 from quietct.errors import InputError
+from quietct.parallel import thread_map
+
+if TYPE_CHECKING:
+    from zarr.storage import StorePath
 
 Location = str | os.PathLike[str] | UPath
+_S3 = "s3://"
 _PARTIAL_FILES = ".quietct-*.tmp"
+
+
+class _BucketPath(S3Path):
+    """A path in a bucket whose key is taken as it is. UPath reads `::` as a chain of URLs."""
+
+    __slots__ = ()
+
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        return object.__new__(cls)
+
+    def __init__(self, start: Any, *parts: Any, **options: Any) -> None:
+        bucket, _, key = str(start).removeprefix(_S3).partition("/")
+        super().__init__(f"{_S3}{bucket}/", *filter(None, [key]), *parts, **options)
 
 
 def locate(text: Location) -> UPath:
     """The path or URL that a user means, in a form that holds in any working folder."""
     try:
-        path = UPath(text)
+        is_key = isinstance(text, str) and text.startswith(_S3)
+        path = text if isinstance(text, UPath) else _BucketPath(text) if is_key else UPath(text)
         path.fs  # noqa: B018 (loads the protocol's library)
+        return UPath(Path(path.path).expanduser().absolute()) if is_local(path) else path
     except ImportError as error:
         raise InputError(f"{text} needs a library: install quietct[s3] ({error})") from error
-    except ValueError as error:
+    except (RuntimeError, ValueError) as error:
         raise InputError(f"{text} is no path or s3:// URL: {error}") from error
-    return UPath(Path(path.path).expanduser().absolute()) if is_local(path) else path
 
 
 def is_local(path: UPath) -> bool:
     return path.protocol in ("", "file", "local")
 
 
-def for_zarr(path: UPath) -> Path | str:
-    """zarr takes any text with `::` in it for a chain of URLs."""
-    return Path(path.path) if is_local(path) else str(path)
+def for_zarr(path: UPath) -> "Path | StorePath":
+    """A store to read. zarr takes any text with `::` in it for a chain of URLs."""
+    if is_local(path):
+        return Path(path.path)
+    from zarr.storage import FsspecStore, StorePath
+
+    bucket, _, key = path.path.partition("/")
+    root = FsspecStore.from_url(f"{path.protocol}://{bucket}", dict(path.storage_options), True)
+    return StorePath(root, key)
 
 
 def storage_faults() -> tuple[type[Exception], ...]:
@@ -51,6 +79,11 @@ def make_folder(path: UPath, private: bool = False) -> None:
         sync_folder(Path(path.path).parent)
 
 
+def keeps_private(folder: UPath) -> bool:
+    """Whether only its owner can enter a private folder. CIFS and exFAT, for two, ignore modes."""
+    return os.name != "posix" or not is_local(folder) or not folder.stat().st_mode & 0o077
+
+
 def list_names(folder: UPath) -> list[str]:
     """The sorted names that a folder holds now, and none if it is missing."""
     folder.fs.invalidate_cache()
@@ -61,7 +94,7 @@ def list_names(folder: UPath) -> list[str]:
     finally:
         # A remembered listing would hide what other machines write later.
         folder.fs.invalidate_cache()
-    return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
+    return sorted(posixpath.basename(path.rstrip("/")) for path in paths)
 
 
 def read_file(path: UPath) -> bytes | None:
@@ -106,6 +139,11 @@ def write_file(path: UPath, content: bytes, private: bool = False, replace: bool
             path.fs.pipe_file(path.path, content, mode="overwrite" if replace else "create")
     except FileExistsError:
         return False
+    except storage_faults():
+        # Servers other than Amazon's each have their own words for a write that came second.
+        if replace or is_local(path) or (stored := read_file(path)) is None:
+            raise
+        return stored == content
     return True
 
 
@@ -123,8 +161,13 @@ def writing(path: UPath) -> Iterator[IO[bytes]]:
 
 def remove(path: UPath) -> None:
     """Remove a file or a whole folder, if it is there."""
+    path.fs.invalidate_cache()
     with suppress(FileNotFoundError):
-        path.fs.rm(path.path, recursive=True)
+        if is_local(path):
+            path.fs.rm(path.path, recursive=True)
+        else:
+            # `rm` would read a key with `[1]` or `*` in it as a pattern.
+            deque(thread_map(path.fs.rm_file, path.fs.find(path.path)), maxlen=0)
     path.fs.invalidate_cache()
 
 

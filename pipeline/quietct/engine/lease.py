@@ -13,12 +13,14 @@ from upath import UPath
 
 from quietct.errors import QuietctError
 from quietct.outputs.paths import StatePaths
-from quietct.storage import list_names, read_file, remove, write_file
+from quietct.storage import is_local, list_names, read_file, remove, write_file
 
 log = logging.getLogger(__name__)
 LAPSE_S = 30.0
 # No network file system hides the renewals of another container on this machine.
 _LOCAL_LAPSE_S = 4.0
+# A bucket charges for each request, so there a run with no news renews only this often.
+_IDLE_RENEWAL_S = LAPSE_S / 3
 
 
 class LeaseError(QuietctError):
@@ -95,6 +97,13 @@ class Lease:
             raise LeaseError(f"another run has just started on {out}: wait for it")
         remove(StatePaths(out).leases / str(number))
 
+    def is_due(self, progress: Progress) -> bool:
+        """Whether there is news for `status`, or the lease would otherwise seem to have lapsed."""
+        told = self._holder.progress
+        news = replace(progress, slices_per_second=told.slices_per_second) != told
+        age_s = abs(time.time() - self._holder.renewed_at)
+        return news or is_local(self._out) or age_s > _IDLE_RENEWAL_S
+
     def renew(self, progress: Progress, ended: bool = False) -> None:
         if _newest(self._out) > self._number:
             raise LeaseError(f"another run has taken over {self._out}, so this one has stopped")
@@ -108,6 +117,7 @@ class Lease:
 
 
 def _pid_namespace() -> str:
+    """Tells containers apart on Linux. Elsewhere there is no such link, and this is constant."""
     return Path("/proc/self/ns/pid").resolve().name
 
 
@@ -119,7 +129,7 @@ def _newest(out: UPath) -> int:
 
 def _holds(out: UPath, number: int, holder: Holder) -> bool:
     """A run elsewhere is alive if it renews its lease, which needs no clocks to agree."""
-    lapse_s = _LOCAL_LAPSE_S if holder.host == socket.gethostname() else LAPSE_S
+    lapse_s = _LOCAL_LAPSE_S if is_local(out) and holder.host == socket.gethostname() else LAPSE_S
     if holder.alive is None:
         log.info("Waiting up to %g s to see whether the last run on OUT has ended", lapse_s)
     deadline = time.monotonic() + lapse_s

@@ -50,6 +50,10 @@ class Ledger(Generic[L]):
         if not self._db.execute("SELECT * FROM position").fetchall():
             self._index(read_journal(folder, kind))
 
+    @property
+    def is_flushed(self) -> bool:
+        return not self._changed
+
     def get(self, key: str) -> L | None:
         with self._lock:
             if record := self._changed.get(key):

@@ -1,11 +1,16 @@
 """OUT, held by this run: its lease and its ledger, both kept on disk by a thread."""
 
+import atexit
 import logging
+import os
+import shutil
 import sqlite3
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +27,7 @@ from quietct.outputs.paths import StatePaths
 from quietct.sources.findings import digest
 from quietct.storage import (
     is_local,
+    keeps_private,
     make_folder,
     remove_partial_files,
     storage_faults,
@@ -53,8 +59,10 @@ class OutputStore:
     def record(self, ended: bool = False) -> bool:
         """Put the ledger's changes and the run's progress in OUT. False if storage is out."""
         try:
-            self._lease.renew(self.progress())
-            self.flush()
+            progress = self.progress()
+            if self._lease.is_due(progress) or not all(one.is_flushed for one in self.ledgers):
+                self._lease.renew(progress)
+                self.flush()
             if ended:
                 self._lease.renew(self.progress(), ended=True)
         except LeaseError as error:
@@ -114,9 +122,26 @@ def open_store(out: UPath, state: Path | None = None) -> Iterator[OutputStore]:
 
 def state_file(out: UPath, state: Path | None, kind: str) -> Path:
     """Where an index of OUT lies on the local disk."""
-    state = state or platformdirs.user_state_path("quietct")
+    state = state or _usual_state()
     state.mkdir(0o700, parents=True, exist_ok=True)
-    return state / f"{digest(str(out.resolve()))}.{kind}.sqlite"
+    return state / f"{digest(str(out.resolve() if is_local(out) else out))}.{kind}.sqlite"
+
+
+@cache
+def _stand_in_state() -> Path:
+    folder = tempfile.mkdtemp(prefix="quietct-state-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+def _usual_state() -> Path:
+    """A container's user may have no home. The index is then made anew from OUT for each run."""
+    with suppress(KeyError, OSError, RuntimeError):
+        if (state := platformdirs.user_state_path("quietct")).is_absolute():
+            state.mkdir(0o700, parents=True, exist_ok=True)
+            if os.access(state, os.W_OK):
+                return state
+    return _stand_in_state()
 
 
 def _lay_out(out: UPath) -> None:
@@ -133,5 +158,11 @@ def _lay_out(out: UPath) -> None:
         paths.exports,
     ):
         make_folder(folder, private=True)
+    if not keeps_private(paths.root):
+        log.warning(
+            "Others can read %s, which holds the sources' paths: this file system ignores modes, "
+            "or the folder's was changed. Limit who can reach OUT, or choose another",
+            paths.root,
+        )
     if not known:
         write_file(paths.format, FORMAT, private=True)

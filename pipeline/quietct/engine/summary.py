@@ -4,7 +4,7 @@ import csv
 import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Protocol, Self, TextIO
@@ -23,6 +23,7 @@ COLUMNS = (
     *("thickness_mm", "slices", "method", "noise_before_hu", "noise_after_hu", "flags"),
     *("attempts", "failure", "reason", "wall_seconds", "result", "delivery"),
 )
+_STATES = ("done", "running", "waiting", "failed", "damaged", "superseded")
 _SHOWN_LINES = 10
 
 
@@ -97,17 +98,10 @@ class Summary:
             **(self.service.as_json() if self.service else {"deliveries": [], "alerts": []}),
         }
 
-    def write_csv(self, stream: TextIO) -> None:
-        writer = csv.writer(stream)
-        writer.writerow(COLUMNS)
-        for row in self.rows():
-            row["flags"] = " ".join(row["flags"])
-            writer.writerow(_inert(row[name]) for name in COLUMNS)
-
     def lines(self) -> Iterator[str]:
         rows, progress = list(self.rows()), self._progress()
         counts = _count_states(rows)
-        yield "Scans: " + (", ".join(f"{n} {state}" for state, n in counts.items() if n) or "none")
+        yield f"Scans: {_describe_counts(counts)}"
         if self.holder and self.running:
             yield f"Running on {self.holder.host}: {describe_progress(progress)}"
         elif progress.slices_done:
@@ -131,6 +125,48 @@ class Summary:
 
     def _progress(self) -> Progress:
         return self.holder.progress if self.holder else Progress()
+
+
+def write_csv(summaries: Sequence[Summary], stream: TextIO) -> None:
+    """A row for each scan of every OUT."""
+    writer = csv.writer(stream)
+    writer.writerow(COLUMNS)
+    for row in (row for summary in summaries for row in summary.rows()):
+        row["flags"] = " ".join(row["flags"])
+        writer.writerow(_inert(row[name]) for name in COLUMNS)
+
+
+def joint_json(summaries: Sequence[Summary]) -> dict[str, Any]:
+    """`as_json` for several OUTs: their sums, their rows, and each one's figures under `outs`."""
+    parts = [summary.as_json() for summary in summaries]
+    if len(parts) == 1:
+        return parts[0]
+
+    def total(name: str) -> Any:
+        return sum(part[name] or 0 for part in parts)
+
+    lists = [name for name, value in parts[0].items() if isinstance(value, list)]
+    joint = {name: [one for part in parts for one in part.pop(name, [])] for name in lists}
+    return {
+        "format_version": 1,
+        "running": bool(total("running")),
+        "counts": _count_states(joint["scans"]),
+        "failures": sum((part["failures"] for part in parts), Counter[str]()),
+        **{name: total(name) for name in ("slices_done", "slices_left")},
+        **joint,
+        "outs": {str(summary.out): part for summary, part in zip(summaries, parts, strict=True)},
+    }
+
+
+def joint_lines(summaries: Sequence[Summary]) -> Iterator[str]:
+    if len(summaries) == 1:
+        yield from summaries[0].lines()
+        return
+    for summary in summaries:
+        yield printable(str(summary.out))
+        yield from (f"  {line}" for line in summary.lines())
+    counts = _count_states([row for summary in summaries for row in summary.rows()])
+    yield f"Scans in all {len(summaries)}: {_describe_counts(counts)}"
 
 
 def describe_progress(progress: Progress) -> str:
@@ -161,7 +197,11 @@ def printable(text: str) -> str:
 
 def _count_states(rows: list[dict[str, Any]]) -> dict[str, int]:
     counts = Counter(row["state"] for row in rows)
-    return {state: counts[state] for state in ("done", "running", "waiting", "failed", "damaged")}
+    return {state: counts[state] for state in _STATES}
+
+
+def _describe_counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {state}" for state, count in counts.items() if count) or "none"
 
 
 def _inert(value: object) -> object:

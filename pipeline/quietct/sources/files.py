@@ -211,8 +211,8 @@ def _open_unchanged(url: str, stamp: str) -> IO[bytes]:
 def filesystem_of(url: str) -> tuple[Any, str]:
     """The file system of a URL, rid of what it remembered, and the path within it."""
     # Children that read local files start sooner without this import.
-    from upath import UPath
+    from quietct.storage import locate
 
-    path = UPath(url)
+    path = locate(url)
     path.fs.invalidate_cache(path.path)
     return path.fs, path.path
