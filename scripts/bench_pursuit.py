@@ -14,6 +14,7 @@ from pathlib import Path
 import numba
 import numpy as np
 import spams
+import textbook
 from real_data import SCAN, processor, read_series
 from tables import print_table
 from threadpoolctl import threadpool_limits
@@ -22,9 +23,6 @@ import quietct
 from quietct.sparse.lanes import filled, in_blocks, total
 from quietct.sparse.patches import cut, grid_origins
 from quietct.sparse.product import STRIP, multiply
-
-sys.path.append(str(Path(__file__).parents[1]))
-from tests.sparse import textbook
 
 SIGNALS, CHECKED, ROUNDS = 50_000, 500, 5
 

@@ -1,4 +1,4 @@
-"""What tests need from outside the project. Users may lack it; CI may not."""
+"""What tests need from outside the project. Users may lack it; CI may lack only the scans."""
 
 import os
 import shutil
@@ -21,7 +21,8 @@ def real_data():
     beside = Path(__file__).parents[2] / "shared" / "data"
     folder = Path(os.environ.get("QUIETCT_DATA", beside))
     if not folder.is_dir():
-        missing("needs real scans: set QUIETCT_DATA to their folder")
+        assert "QUIETCT_DATA" not in os.environ, f"QUIETCT_DATA is {folder}, which is no folder"
+        pytest.skip("needs real scans: set QUIETCT_DATA to their folder")
     return folder
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Self
 
 from upath import UPath
+from upath._chain import FSSpecChainParser
 from upath.implementations.cloud import S3Path
 
 from quietct.errors import InputError
@@ -34,8 +35,11 @@ class _BucketPath(S3Path):
         return object.__new__(cls)
 
     def __init__(self, start: Any, *parts: Any, **options: Any) -> None:
-        bucket, _, key = str(start).removeprefix(_S3).partition("/")
-        super().__init__(f"{_S3}{bucket}/", *filter(None, [key]), *parts, **options)
+        first = (start if isinstance(start, str) else start.path).removeprefix(_S3)
+        # No key holds a NUL, so this parser finds no chain.
+        (parser := FSSpecChainParser()).link = "\0"
+        url = _S3 + posixpath.join(first, *map(str, parts))
+        super().__init__(url, chain_parser=parser, **options)
 
 
 def locate(text: Location) -> UPath:

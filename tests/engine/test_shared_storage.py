@@ -15,7 +15,6 @@ from quietct.outputs.result import Result
 from quietct.storage import list_names, locate, remove, write_file
 from tests.archives import METHOD, assert_denoised, pixels_of, result_of, write_archive
 from tests.cluster.peers import start_s3
-from tests.conftest import missing
 from tests.in_process import InProcess, without_ray
 from tests.namespace import isolated
 
@@ -28,7 +27,7 @@ def view(bindfs, folder, place, options):
     folder.mkdir(exist_ok=True)
     place.mkdir()
     if subprocess.run([bindfs, "--no-allow-other", *options.split(), folder, place]).returncode:
-        missing("needs to be allowed to use /dev/fuse")
+        pytest.skip("needs to be allowed to use /dev/fuse")
     try:
         yield place
     finally:
@@ -92,7 +91,9 @@ def test_a_bucket_with_odd_keys(tmp_path, program):
     s3.pipe_file("scans/o::ut1/.quietct/leases/1", b"a neighbour's")
     out, options = locate("s3://scans/o::ut[1]"), {"dicom": True, "state": tmp_path}
     for _ in range(2):
-        (result,) = quietct.denoise_files("s3://scans/in::put", out, METHOD, **options).results
+        ended = quietct.denoise_files("s3://scans/in::put", out, METHOD, **options)
+        assert ended.failed == []
+    (result,) = ended.results
     assert list_names(out / ".quietct" / "leases") == ["2"]
     assert s3.cat_file("scans/o::ut1/.quietct/leases/1") == b"a neighbour's"
     assert list_names(locate(result.replace(".ome.zarr", ".dicom"))) == list_names(

@@ -6,7 +6,7 @@ from sklearn.linear_model import orthogonal_mp
 
 import quietct
 from quietct.sparse.pursuit import Coder
-from tests.sparse import textbook
+from scripts import textbook
 
 both = pytest.mark.parametrize("pursuit", [quietct.omp, quietct.ormp])
 

@@ -90,11 +90,10 @@ def private_ray(asked: int | None) -> Iterator[PrivateRay]:
     """Start it, without waiting for it. The caller has put up the guard."""
     workers, memory = usable_resources(asked)
     with private_home() as home, (home / "head.log").open("w") as errors:
-        places = {
-            "HOME": str(home),
-            REAL_HOME: os.path.expanduser("~"),  # noqa: PTH111 (Path.home raises if there is none)
-            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-        }
+        places = {"HOME": str(home), "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        # A container's user may have none.
+        with suppress(RuntimeError):
+            places[REAL_HOME] = str(Path.home())
         with subprocess.Popen(
             [sys.executable, "-Pm", __name__, str(workers), str(memory)],
             stdin=subprocess.PIPE,

@@ -123,7 +123,7 @@ class DicomExporter(Exporter):
     def finish(self, job: "Job", name: str) -> None:
         paths = ResultPaths(job.out, name)
         remove_partial_files(paths.dicom_staging)
-        (paths.dicom_staging / _UNFINISHED).unlink()
+        remove(paths.dicom_staging / _UNFINISHED)
         if is_local(job.out):
             remove(paths.dicom)
             Path(paths.dicom_staging.path).rename(paths.dicom.path)

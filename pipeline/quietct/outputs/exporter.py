@@ -152,7 +152,7 @@ def finish_export(
     exporter: Exporter, job: "Job", name: str, fingerprint: str, files: Checksums
 ) -> None:
     exporter.finish(job, name)
-    inside = "" if exporter.outside_out else f"{job.out}/"
+    inside = "" if exporter.outside_out else str(job.out).rstrip("/") + "/"
     record = ExportRecord(
         options=vars(exporter),
         files={path.removeprefix(inside): checksum for path, checksum in files.items()},
