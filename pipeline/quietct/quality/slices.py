@@ -24,7 +24,7 @@ ANATOMY = 3.0
 # So that a slice with only a few such blocks is not judged on their luck.
 SPARE_BLOCKS = 8
 # One slice's noise is measured in about this many pixels at most.
-NOISE_PIXELS = 30_000
+NOISE_PIXELS = 20_000
 # Noise has a kurtosis of 3. A wire, a seam or a thin plate in a square gives far more.
 MOST_KURTOSIS = 4.0
 # A slice whose noise is further from the median's than this lies in metal, or outside the body.
@@ -124,7 +124,7 @@ def _noise(blocks: Blocks, before: Floats, after: Floats, pixel_mm: PixelMm) -> 
         return None
     y, x = corners[:: len(corners) // max(NOISE_PIXELS // side**2, 12) + 1].T
     noises = [detrended(sliding_window_view(hu, (side, side))[y, x]) for hu in (before, after)]
-    squared = np.square(noises[0], dtype=float).reshape(len(y), -1)
+    squared = np.square(noises[0]).reshape(len(y), -1)
     pure = np.square(squared).mean(axis=1) <= MOST_KURTOSIS * (squared.mean(axis=1) + 1) ** 2
     if not pure.any():
         return None
@@ -141,18 +141,22 @@ def _shifts(blocks: Blocks) -> dict[str, object]:
     change = np.nan_to_num(blocks.shift_hu)
     steps = np.abs(np.diff(change))[blocks.body[:, 1:] & blocks.body[:, :-1]]
     # The median step between two normal values is about their standard deviation.
-    by_noise = np.median(steps) if steps.size else 0.0
+    by_noise = float(np.sort(steps)[steps.size // 2]) if steps.size else 0.0
+    low, high = np.transpose(list(TISSUES_HU.values()))[..., None, None]
+    inside = (blocks.mean_hu > low) & (blocks.mean_hu < high)
+    around = ndimage.maximum_filter(inside, (1, 3, 3)) & ~inside
+    # For each tissue, its own blocks and then those around it.
+    masks = np.stack([inside, around], axis=1).reshape(len(inside), 2, -1)
+    counts, sums, squares = ((masks @ change.ravel() ** power) for power in range(3))
+    scatters = (squares - sums**2 / np.maximum(counts, 1)).sum(axis=1).clip(min=0)
     shifts, net = {}, {}
-    for tissue, (low, high) in TISSUES_HU.items():
-        inside = (blocks.mean_hu > low) & (blocks.mean_hu < high)
-        if (count := int(inside.sum())) >= FEWEST_TISSUE_BLOCKS:
-            own, around = change[inside], change[ndimage.maximum_filter(inside, 3) & ~inside]
-            by_edges = np.sqrt(
-                own.var() + (around.var() * around.size / count if around.size else 0)
-            )
-            shifts[tissue] = round(float(own.mean()), 3), count
-            net_hu = own.mean() + around.sum() / count
-            net[tissue] = round(float(net_hu), 3), round(float(max(by_noise, by_edges)), 3)
+    for tissue, (count, _), (own, others), by_edges in zip(
+        TISSUES_HU, counts.tolist(), sums.tolist(), scatters.tolist(), strict=True
+    ):
+        if count >= FEWEST_TISSUE_BLOCKS:
+            shifts[tissue] = round(own / count, 3), round(count)
+            scatter_hu = max(by_noise, (by_edges / count) ** 0.5)
+            net[tissue] = round((own + others) / count, 3), round(scatter_hu, 3)
     return {"shifts": shifts, "net_shifts": net}
 
 
@@ -160,7 +164,8 @@ def _leak(blocks: Blocks) -> float:
     flat = blocks.flat
     usual = blocks.structure[flat].mean() + VISIBLE_HU**2
     # Streaks raise the fine detail of a whole neighbourhood, and an edge only that of a few blocks.
-    nearby = ndimage.percentile_filter(np.nan_to_num(blocks.fine), 25, size=5)
+    fine = np.pad(np.nan_to_num(blocks.fine).astype(np.float32), 2, "symmetric")
+    nearby = np.sort(sliding_window_view(fine, (5, 5)).reshape(*flat.shape, 25))[..., 25 // 4]
     expected = usual * np.maximum(nearby / (nearby[flat].mean() + VISIBLE_HU**2), 1)
     anatomy = blocks.body & (blocks.structure > ANATOMY * usual)
     explained = expected[anatomy].sum() + SPARE_BLOCKS * usual

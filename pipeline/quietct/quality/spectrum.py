@@ -105,7 +105,7 @@ def noise_power_spectrum(regions: ArrayLike, pixel_mm: PixelMm) -> Spectrum:
 
 def detrended(squares: Floats | Doubles) -> Floats:
     """(count, side, side) less the best second-order surfaces: cupping and shading go."""
-    basis = _surfaces(squares.shape[1])
+    basis = _surfaces(squares.shape[1]).astype(np.result_type(squares, np.float32))
     rows = squares.reshape(len(squares), -1)
     return np.asarray(rows - rows @ basis @ basis.T, np.float32).reshape(squares.shape)
 
@@ -113,7 +113,7 @@ def detrended(squares: Floats | Doubles) -> Floats:
 def ring_variances(noise: Floats, pixel_mm: PixelMm) -> Doubles:
     """The variance of (count, side, side), split among rings of frequency from zero outwards."""
     side = noise.shape[1]
-    half = np.square(np.abs(fft.rfft2(noise))).mean(axis=0, dtype=float) / side**4
+    half = np.square(np.abs(fft.rfft2(noise))).mean(axis=0).astype(float) / side**4
     # These columns stand for their mirror images too.
     half[:, 1 : (side + 1) // 2] *= 2
     ring = _rings(side, pixel_mm)[0].reshape(side, side)[:, : side // 2 + 1]
