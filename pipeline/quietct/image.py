@@ -26,6 +26,7 @@ class Image:
         padding: True where a pixel is not part of the image, in the shape of `hu`; or None.
         source: The scan that it was read from, or None.
         denoising: The method and the strength that made it, or None.
+        dose_fraction: The share of its source's dose that `lower_dose` has simulated, or None.
 
     Raises:
         InputError: If `hu` has another shape than `geometry`.
@@ -41,6 +42,7 @@ class Image:
     padding: Mask | None = field(default=None, repr=False)
     source: Scan | None = field(default=None, repr=False)
     denoising: tuple[str, float] | None = None
+    dose_fraction: float | None = None
 
     def __post_init__(self) -> None:
         if np.shape(self.hu) != self.geometry.shape:

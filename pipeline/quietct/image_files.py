@@ -169,25 +169,30 @@ def _writer_of(target: Path) -> type[VolumeFile]:
 def _derived_series(image: Image) -> Iterator[tuple[str, bytes]]:
     from quietct.outputs.derivation import Derivation
     from quietct.outputs.dicom import derived_images, why_no_dicom
+    from quietct.outputs.dose_derivation import DoseDerivation
 
     scan = image.source
     reason = why_no_dicom(scan) if scan else "it was not read from DICOM"
-    if reason or not scan or not image.denoising:
+    if reason or not scan or not (image.denoising or image.dose_fraction):
         raise InputError(
             f"the image cannot be written as DICOM: {reason or 'it has not been denoised'}. "
             "End the path with .nii.gz or another format's ending"
         )
     if not np.isfinite(image.hu).all():
         raise InputError("the image holds NaN or infinite values, which DICOM cannot: replace them")
-    method, strength = image.denoising
     # Other pixels must never get the same UIDs.
     pixels = hashlib.sha256(np.ascontiguousarray(image.hu).data).hexdigest()
-    derivation = Derivation(
-        result=f"{scan.identity}-{pixels}",
-        method=method,
-        version=version("quietct"),
-        strength=strength,
-        created=datetime.now(UTC).replace(microsecond=0),
+    derivation: Derivation = DoseDerivation.of(
+        f"{scan.identity}-{pixels}", image.dose_fraction or 1
     )
+    if image.denoising:
+        derivation = Derivation(
+            result=f"{scan.identity}-{pixels}",
+            method=image.denoising[0],
+            version=version("quietct"),
+            strength=image.denoising[1],
+            created=datetime.now(UTC).replace(microsecond=0),
+            changes=(f"simulated dose={image.dose_fraction:g}",) if image.dose_fraction else (),
+        )
     for slices in in_blocks(range(len(image.hu)), image.hu.shape):
         yield from derived_images(scan, derivation, slices, image.hu[slices.start : slices.stop])

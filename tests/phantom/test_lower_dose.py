@@ -1,12 +1,17 @@
 """A scan at a lowered dose against the same body scanned at that dose."""
 
 import numpy as np
+import pydicom
 import pytest
+import SimpleITK
+from click.testing import CliRunner
 from scipy import ndimage
 
 import quietct
 from quietct.array_volume import ArrayVolume
 from quietct.phantom.added_noise import DoseLowering
+from quietct.phantom.dicom import write_series
+from quietct_actors.cli import main
 
 
 @pytest.fixture(scope="module")
@@ -108,3 +113,57 @@ def test_the_whole_dose_changes_nothing(scan):
 def test_what_cannot_be_lowered_is_refused(options, message):
     with pytest.raises(quietct.InputError, match=message):
         quietct.lower_dose(np.zeros((64, 64)), **options)
+
+
+def lower(*arguments):
+    return CliRunner().invoke(main, ["lower-dose", *map(str, arguments), "--fraction", "0.25"])
+
+
+def test_dicom_becomes_a_series_that_says_it_is_simulated_and_can_be_denoised(scan, tmp_path):
+    sources = write_series(tmp_path / "full", scan.noisy, scan.spacing_mm)
+    for _ in range(2):
+        run = lower(tmp_path / "full", "-o", tmp_path / "low")
+        assert run.exit_code == 0, run.output
+    full, low = quietct.read(tmp_path / "full"), quietct.read(tmp_path / "low")
+    assert low.geometry == full.geometry
+    in_memory = quietct.lower_dose(full)
+    np.testing.assert_array_equal(low.hu, np.rint(in_memory.hu))
+    quietct.write(in_memory, tmp_path / "written")
+    source = pydicom.dcmread(sources[0])
+    for file in next(tmp_path.glob("low/*/00001.dcm")), tmp_path / "written" / "00001.dcm":
+        image = pydicom.dcmread(file)
+        assert image.ImageType[0] == "DERIVED"
+        assert image.SeriesDescription == f"SIMULATED 25% DOSE {source.SeriesDescription}"
+        assert image.DerivationDescription.startswith("Simulated 25% of the dose")
+        assert "DerivationCodeSequence" not in image
+        assert image.StudyInstanceUID == source.StudyInstanceUID
+        assert image.SeriesInstanceUID != source.SeriesInstanceUID
+        assert image.SeriesNumber != source.SeriesNumber
+
+
+@pytest.mark.parametrize("ending", [".nii.gz", ".mhd", ".nrrd"])
+def test_a_volume_keeps_its_name_format_and_geometry(scan, tmp_path, ending):
+    image = SimpleITK.GetImageFromArray(np.int16(scan.noisy[:3]))
+    image.SetSpacing(scan.spacing_mm[::-1])
+    image.SetOrigin((3, -4, 50))
+    image.SetDirection((1, 0, 0, 0, -1, 0, 0, 0, -1))
+    (tmp_path / "full" / "case").mkdir(parents=True)
+    SimpleITK.WriteImage(image, tmp_path / "full" / "case" / f"ct{ending}")
+    assert lower(tmp_path / "full", "-o", tmp_path / "low").exit_code == 0
+    low = SimpleITK.ReadImage(tmp_path / "low" / "case" / f"ct{ending}")
+    # SimpleITK subtracts only images of one geometry and type.
+    added = SimpleITK.GetArrayFromImage(low - image)
+    assert added.std() == pytest.approx(np.sqrt(3) * (scan.noisy - scan.clean).std(), rel=0.15)
+
+
+def test_no_file_is_replaced_and_one_bad_scan_stops_no_other(scan, tmp_path):
+    source = tmp_path / "full" / "ct.nii"
+    quietct.write(quietct.Image.from_array(scan.noisy[:1], scan.spacing_mm), source)
+    write_series(tmp_path / "full" / "blank", np.zeros((1, 64, 64)), (1, 1, 1))
+    before = source.read_bytes()
+    assert "is there already" in lower(source, "-o", source.parent).stderr
+    assert "is also an input" in lower(source.parent, "-o", source.parent).stderr
+    assert source.read_bytes() == before
+    run = lower(source.parent, "-o", tmp_path / "low")
+    assert (run.exit_code, "cannot be told" in run.stderr) == (1, True)
+    assert [file.name for file in (tmp_path / "low").iterdir()] == ["ct.nii"]

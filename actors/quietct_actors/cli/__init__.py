@@ -17,12 +17,13 @@ class _Commands(click.Group):
     """Finds each command in the module of its name, and turns our errors into exit status 2."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [module.name for module in iter_modules(commands.__path__)]
+        return [module.name.replace("_", "-") for module in iter_modules(commands.__path__)]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        command: click.Command = getattr(import_module(f"{commands.__name__}.{cmd_name}"), cmd_name)
+        name = cmd_name.replace("-", "_")
+        command: click.Command = getattr(import_module(f"{commands.__name__}.{name}"), name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

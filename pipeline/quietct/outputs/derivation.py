@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import ClassVar
 from uuid import NAMESPACE_OID, uuid5
 
 from quietct.methods import DEFAULT, NAMES
@@ -35,6 +36,9 @@ class Derivation:
     The service gives each result of a series its own `slot`, and calls one `incomplete` if it was
     released although images are missing.
     """
+
+    # DICOM's codes for what was done, with their meanings.
+    codes: ClassVar[tuple[tuple[str, str], ...]] = (("113087", "Smoothing"),)
 
     result: str
     method: str

@@ -223,12 +223,13 @@ def _describe(image: Attributes, scan: Scan, derivation: Derivation) -> None:
     fourth = [value.strip() for value in image.text("ImageType").split(b"\\")[3:4]]
     flagged = image.text("MultienergyCTAcquisition") == b"YES"
     kind = [value for value in fourth if flagged or value in _MULTI_ENERGY_KINDS]
-    steps = image.sequence("DerivationCodeSequence")
+    if derivation.codes:
+        steps = (_coded(*code) for code in derivation.codes)
+        image.set(DerivationCodeSequence=[*image.sequence("DerivationCodeSequence"), *steps])
     image.set(
         ImageType=b"\\".join(
             [b"DERIVED", b"SECONDARY", *view, *kind, *filter(_REFORMAT.search, rest)]
         ),
-        DerivationCodeSequence=[*steps, _coded("113087", "Smoothing")],
         DerivationDescription=prefixed(f"{derivation.description}.", "DerivationDescription", 1024),
         SeriesDescription=derivation.series_description(
             scan, image.text("SeriesDescription"), character_set

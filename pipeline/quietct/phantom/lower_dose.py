@@ -1,6 +1,7 @@
 """Lowering the dose of a real scan in memory."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
 from quietct.dtypes import Floats
-from quietct.images import as_volume
+from quietct.images import as_volume, is_own_image
 from quietct.parallel import cut_slabs, numeric_map, usable_cores
 from quietct.phantom.added_noise import DoseLowering
 from quietct.phantom.scanner import LANES
@@ -55,15 +56,22 @@ def lower_dose(
         2
     """
     volume, rewrap = as_volume(hu, spacing_mm, positions_mm, padding, slice_axis)
-    return rewrap(lowered(volume, fraction, seed))
+    low = rewrap(lowered(volume, fraction, seed))
+    if is_own_image(low):
+        return replace(low, denoising=None, dose_fraction=fraction * (low.dose_fraction or 1))
+    return low
 
 
 def lowered(volume: Volume, fraction: float, seed: int) -> Floats:
     """All of a volume's slices at the lower dose, made on every core."""
-    hu, cores = np.empty(volume.layout.shape, np.float32), usable_cores()
-    slabs = cut_slabs(range(len(hu)), LANES, min(cores, -(-len(hu) // LANES)))
+    hu, slabs = np.empty(volume.layout.shape, np.float32), slabs_of(volume)
     with threadpool_limits(1):
         apply = partial(DoseLowering.learn(volume, fraction, seed).apply, volume)
-        for slices, part in zip(slabs, numeric_map(cores)(apply, slabs), strict=True):
+        for slices, part in zip(slabs, numeric_map(usable_cores())(apply, slabs), strict=True):
             hu[slices.start : slices.stop] = part
     return hu
+
+
+def slabs_of(volume: Volume) -> list[range]:
+    """Slices are back-projected `LANES` at a time, and fewer take as long."""
+    return cut_slabs(range(volume.layout.shape[0]), LANES, workers=1)

@@ -46,8 +46,25 @@ def simulate(
     """Scan the body on a `size` x `size` matrix that spans 360 mm.
 
     At quarter dose the standard kernel leaves about 28 HU of noise in the liver, at any size.
-    With `overlap` the slices are 1.5 steps thick, and neighbours share their noise. `seed`
-    changes the noise alone.
+
+    Args:
+        slices: How many.
+        size: The side of a slice, in pixels.
+        dose: 1 is full dose. The noise goes with its inverse square root.
+        kernel: "soft", "standard" or "sharp".
+        step_mm: The distance between slices.
+        overlap: Whether the slices are 1.5 steps thick, so that neighbours share their noise.
+        seed: Changes the noise alone.
+
+    Returns:
+        The scan as `noisy` and its truth as `clean`, both (z, y, x) in HU, with `spacing_mm`.
+
+    Raises:
+        InputError: If the dose is not positive, or the kernel is not one of those.
+
+    Examples:
+        >>> simulate(slices=2, size=64).noisy.shape
+        (2, 64, 64)
     """
     protocol = Protocol(dose, kernel, 0.53 if overlap else 0.0)
     pixel_mm, thickness_mm = FIELD_MM / size, step_mm * (1.5 if overlap else 1.0)
