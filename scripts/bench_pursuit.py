@@ -36,13 +36,13 @@ def body_patches(folder):
 
 
 def best_times(calls):
-    """Each call's result and shortest time. They take turns, so that all meet the same load."""
+    """Each call's result and shortest CPU time. They take turns, so that all meet the same load."""
     results, seconds = {}, dict.fromkeys(calls, np.inf)
     for _ in range(ROUNDS):
         for name, call in calls.items():
-            start = time.perf_counter()
+            start = time.thread_time()
             results[name] = call()
-            seconds[name] = min(seconds[name], time.perf_counter() - start)
+            seconds[name] = min(seconds[name], time.thread_time() - start)
     return results, seconds
 
 

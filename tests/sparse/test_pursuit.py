@@ -75,6 +75,13 @@ def test_duplicate_dependent_and_zero_atoms_give_the_least_squares_fit(pursuit):
 
 
 @both
+def test_of_equal_atoms_the_first_is_chosen(pursuit):
+    signals, atoms = problem()
+    codes = pursuit(signals, np.vstack([atoms] * 3), max_atoms=8)
+    assert codes.indices.max() < len(atoms)
+
+
+@both
 def test_enough_atoms_leave_no_residual(pursuit):
     signals, atoms = problem()
     left = errors(signals, atoms, pursuit(signals, atoms, max_error=0))

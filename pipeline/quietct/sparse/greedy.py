@@ -3,6 +3,8 @@
 For each signal it keeps every atom's correlation with the residual, and with each direction of
 an orthonormal basis of the chosen atoms. One pass over the atoms finds the new direction's row,
 updates the correlations and scores the next choice. The weights come from one back-substitution.
+
+The passes are bound by loads from the cache, and the choice between two passes by its latency.
 """
 
 from typing import NamedTuple
@@ -19,6 +21,7 @@ from quietct.sparse.lanes import (
     first_equal,
     largest,
     load,
+    prefetch,
     store,
     total,
     where_above,
@@ -31,6 +34,9 @@ BATCH = 16
 DEPENDENT = 4e-6
 # So is a step that takes less than this share of the signal's energy.
 NEGLIGIBLE = 1e-12
+# The Gram matrix outgrows the nearer caches, so a row is asked for this many blocks ahead.
+AHEAD = 2
+LINE = 16  # values in a cache line
 
 
 class Dictionary(NamedTuple):
@@ -49,8 +55,6 @@ class Workspace(NamedTuple):
     floors: Floats  # (signal, atom), the squared correlation that noise could reach
     directions: Floats  # (step, atom), the atoms' coordinates in the orthonormal basis
     outside: Floats  # (atom,), the energy outside the basis
-    scores: Floats  # (atom,)
-    peaks: Floats  # (block,), the highest score in each block of atoms
     triangle: Floats  # (step, step), the chosen atoms' coordinates; the diagonal is inverted
 
 
@@ -59,10 +63,9 @@ def workspace(n_atoms: int, max_atoms: int) -> Workspace:
     return Workspace(
         aligned_zeros(BATCH, n_atoms),
         aligned_zeros(BATCH, n_atoms),
-        aligned_zeros(max_atoms, n_atoms),
+        # With an odd number of cache lines each, the rows do not crowd into the same cache sets.
+        aligned_zeros(max_atoms, n_atoms + LINE),
         aligned_zeros(n_atoms),
-        aligned_zeros(n_atoms),
-        aligned_zeros(n_atoms // BLOCK),
         aligned_zeros(max_atoms, max_atoms),
     )
 
@@ -78,9 +81,9 @@ def pursue(
 ) -> int:
     """Fill the CSR arrays `codes`. Return how many signals came before one that is not finite."""
     columns, gram, unit_floors, order_recursive = dictionary
-    correlations, floors, directions, outside, scores, peaks, triangle = work
+    correlations, floors, directions, outside, triangle = work
     starts, chosen, weights = codes
-    max_atoms = len(triangle)
+    max_atoms, n_atoms = len(triangle), len(gram)
     has_floors = len(unit_floors) > 0
     starts[0] = 0
     for signal in range(len(signals)):
@@ -94,24 +97,30 @@ def pursue(
             return signal
         enough, negligible = max_errors[signal] ** 2, NEGLIGIBLE * energy
         start, count = starts[signal], 0
+        best, peak = 0, np.float32(0)
         if energy > enough:
-            for x in range(0, len(scores), BLOCK):
-                correlation = load(correlations, (row, x), BLOCK)
-                score = correlation * correlation
-                if has_floors:
-                    score = _above_floor(score, load(floors, (row, x), BLOCK))
-                store(scores, (x,), score)
-                peaks[x // BLOCK] = largest(score)
+            for x in range(0, n_atoms, BLOCK):
                 if order_recursive:
                     store(outside, (x,), filled(1, BLOCK))
+                correlation = load(correlations, (row, x), BLOCK)
+                floor = load(floors, (row, x), BLOCK)
+                highest = largest(_scores(correlation, filled(1, BLOCK), floor, False, has_floors))
+                best, peak = x if highest > peak else best, max(peak, highest)
 
-        while energy > enough:
-            atom = _best(scores, peaks)
-            if not scores[atom] > 0:
-                break
-            new_energy = gram[atom, atom]
-            for step in range(count):
-                triangle[count, step] = directions[step, atom]
+        while peak > 0:
+            correlation = load(correlations, (row, best), BLOCK)
+            left, floor = load(outside, (best,), BLOCK), load(floors, (row, best), BLOCK)
+            scores = _scores(correlation, left, floor, order_recursive, has_floors)
+            atom = np.uintp(best + first_equal(scores, peak) % BLOCK)
+            # Each pass starts where the last one ended, among the directions still in the cache.
+            backward = count % 2 == 0
+            x, stride = (n_atoms - BLOCK, -BLOCK) if backward else (0, BLOCK)
+            for block in range(AHEAD):
+                _prefetch_block(gram, atom, x + block * stride)
+            # An unsigned index spares numba its check for negative ones.
+            new, new_energy = np.uintp(count), gram[atom, atom]
+            for step in range(new):
+                triangle[new, step] = directions[step, atom]
                 new_energy -= directions[step, atom] ** 2
             if not new_energy > DEPENDENT:
                 break
@@ -119,7 +128,7 @@ def pursue(
             coordinate = correlations[row, atom] * scale
             if coordinate**2 <= negligible:
                 break
-            triangle[count, count] = scale
+            triangle[new, new] = scale
             chosen[start + count], weights[start + count] = atom, coordinate
             count += 1
             if enough > 0:  # With no limit, rounding must not end the pursuit early.
@@ -127,23 +136,24 @@ def pursue(
             if count == max_atoms or energy <= enough:
                 break
 
-            for x in range(0, len(scores), BLOCK):
+            peak = np.float32(0)
+            for _ in range(n_atoms // BLOCK):
+                _prefetch_block(gram, atom, x + AHEAD * stride)
                 direction = load(gram, (atom, x), BLOCK)
-                for step in range(count - 1):
-                    direction -= load(directions, (step, x), BLOCK) * triangle[count - 1, step]
+                for step in range(new):
+                    direction -= load(directions, (step, x), BLOCK) * triangle[new, step]
                 direction *= scale
-                store(directions, (count - 1, x), direction)
+                store(directions, (new, x), direction)
+                if order_recursive:
+                    store(outside, (x,), load(outside, (x,), BLOCK) - direction * direction)
                 correlation = load(correlations, (row, x), BLOCK) - direction * coordinate
                 store(correlations, (row, x), correlation)
-                score = correlation * correlation
-                if order_recursive:
-                    left = load(outside, (x,), BLOCK) - direction * direction
-                    store(outside, (x,), left)
-                    score = where_above(left, 2 * DEPENDENT, score / left, 0)
-                if has_floors:
-                    score = _above_floor(score, load(floors, (row, x), BLOCK))
-                store(scores, (x,), score)
-                peaks[x // BLOCK] = largest(score)
+                left, floor = load(outside, (x,), BLOCK), load(floors, (row, x), BLOCK)
+                highest = largest(_scores(correlation, left, floor, order_recursive, has_floors))
+                # Of equal scores the first atom's wins, whichever way the pass runs.
+                wins = (highest > peak) | (backward & (highest == peak))
+                best, peak = x if wins else best, max(peak, highest)
+                x += stride
 
         _back_substitute(triangle, weights, start, count)
         starts[signal + 1] = start + count
@@ -161,19 +171,22 @@ def _energy(signals: Floats, signal: int) -> float:
 
 
 @inlined
-def _above_floor(score: Lanes, floor: Lanes) -> Lanes:
-    return where_above(score, floor, score / floor, 0)
+def _scores(
+    correlation: Lanes, outside: Lanes, floor: Lanes, order_recursive: bool, has_floors: bool
+) -> Lanes:
+    """How good a choice each atom of a block is."""
+    score = correlation * correlation
+    if order_recursive:
+        score = where_above(outside, 2 * DEPENDENT, score / outside, 0)
+    if has_floors:
+        score = where_above(score, floor, score / floor, 0)
+    return score
 
 
 @inlined
-def _best(scores: Floats, peaks: Floats) -> int:
-    """The first atom with the highest score."""
-    best, peak = 0, peaks[0]
-    for block in range(1, len(peaks)):
-        best = block if peaks[block] > peak else best
-        peak = max(peak, peaks[block])
-    lane: int = first_equal(load(scores, (best * BLOCK,), BLOCK), peak)
-    return best * BLOCK + lane % BLOCK
+def _prefetch_block(gram: Floats, atom: np.uintp, x: int) -> None:
+    for line in range(0, BLOCK, LINE):
+        prefetch(gram, (atom, x + line))
 
 
 @inlined

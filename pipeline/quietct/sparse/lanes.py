@@ -114,6 +114,20 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 
 @_primitive
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring the cache line at the tuple `index` in. It may lie outside the array."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature, args, _LanesType(1))
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+        # For reading, into every level, as data.
+        builder.call(hint, [builder.bitcast(address, cgutils.voidptr_t), _INT(0), _INT(3), _INT(1)])
+
+    return types.void(array, index), emit
+
+
+@_primitive
 def filled(_: Any, value: Any, width: Any) -> Any:
     """`width` lanes that all hold `value`."""
     if not isinstance(width, types.IntegerLiteral):
