@@ -35,8 +35,10 @@ def test_the_qa_pages_code_measures_a_lesion(run_code):
 
 
 def test_the_simulators_code_gives_the_noise_that_its_page_names(run_code, tmp_path):
-    assert int(run_code("simulator.md").split()[0]) == pytest.approx(28, abs=4)
-    assert len(list((tmp_path / "noisier").iterdir())) == 4
+    liver, full, low = map(float, re.findall(r"([\d.]+) HU", run_code("simulator.md")))
+    assert liver == pytest.approx(28, abs=4)
+    assert low / full == pytest.approx(2, rel=0.1)
+    assert len(list((tmp_path / "simulated").iterdir())) == 4
 
 
 @pytest.mark.slow

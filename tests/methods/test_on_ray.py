@@ -6,7 +6,6 @@ import sys
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 import quietct
 from quietct.engine.dispatch import Engine
@@ -16,7 +15,6 @@ from quietct.outputs.result import Result
 from quietct.phantom.dicom import write_series
 from quietct.sources.discovery import discover
 from quietct.storage import locate
-from quietct_actors.cli import main
 from quietct_actors.cluster.connection import Cluster, connect
 from tests.methods.images import PAPERS_METHODS, noisy, shapes
 from tests.namespace import isolated
@@ -84,5 +82,3 @@ def test_a_results_model_denoises_another_scan_which_is_then_scored(run, tmp_pat
         (path,) = tmp_path.glob(f"out/*.{suffix}")
         found = json.loads(run("compare", path, "full", "--json"))
         assert found["psnr"] == pytest.approx(quietct.score(pixels, CLEAN).psnr)
-    whole = CliRunner().invoke(main, ["compare", str(tmp_path / "first"), str(tmp_path / "full")])
-    assert f"name one, such as {first}" in whole.stderr

@@ -133,7 +133,7 @@ def write_csv(summaries: Sequence[Summary], stream: TextIO) -> None:
     writer.writerow(COLUMNS)
     for row in (row for summary in summaries for row in summary.rows()):
         row["flags"] = " ".join(row["flags"])
-        writer.writerow(_inert(row[name]) for name in COLUMNS)
+        writer.writerow(inert(row[name]) for name in COLUMNS)
 
 
 def joint_json(summaries: Sequence[Summary]) -> dict[str, Any]:
@@ -204,7 +204,7 @@ def _describe_counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {state}" for state, count in counts.items() if count) or "none"
 
 
-def _inert(value: object) -> object:
+def inert(value: object) -> object:
     """Spreadsheets run a cell that starts like a formula, and some also split cells at `;`."""
     if not isinstance(value, str):
         return value

@@ -34,8 +34,8 @@ SMALLEST_HALVED = 64
 USUAL_FIELD_MM = 360.0
 SPECTRUM_TILE = 16
 MOST_TILES = 4096
-# With coarse pixels no large tile is free of anatomy. The quietest then have this many times the
-# variance of the quietest small ones, which serve instead.
+# With coarse or few pixels, no large tile may be free of anatomy. The quietest then have this many
+# times the variance of the quietest small ones, which serve instead.
 COARSE_MM, CROWDED = 1.3, 1.9
 # The most that the spectrum may rise towards low frequencies and still pass for noise: in soft
 # tissue, where a denoiser may have done that, and where there is only lung or bone to go on.
@@ -204,7 +204,8 @@ def _quiet_tiles(
     slices: Slices, scale: Scale | None, pixel_mm: float, halvings: int
 ) -> _Witnesses | None:
     large = _Witnesses.of(slices, scale, pixel_mm * 2**halvings, SPECTRUM_TILE)
-    if large and (halvings or pixel_mm < COARSE_MM):
+    roomy = pixel_mm < COARSE_MM and min(slices[0][0].shape) >= SMALLEST_HALVED
+    if large and (halvings or roomy):
         return large
     small = _Witnesses.of(slices, scale, pixel_mm, TILE)
     return small if large is None or (small and large.floor > CROWDED * small.floor) else large

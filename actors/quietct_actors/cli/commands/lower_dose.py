@@ -45,8 +45,9 @@ def lower_dose(
     try:
         found = discover(inputs, selection, exclude=[folder])
         faults = [explain(one.source, one.reason) for one in found.failed]
-        left = [one for one in found.skipped if one.cause is Cause.VOLUME or not found.scans]
-        for line in (*faults, *(explain(one.source, one.reason) for one in left[:10])):
+        left = [one for one in found.skipped if one.cause is Cause.VOLUME or one.source in roots]
+        left = left if found.scans else found.skipped[:10]
+        for line in (*faults, *(explain(one.source, one.reason) for one in left)):
             click.echo(f"Left out: {line}", err=True)
         if not (found.scans or faults):
             raise InputError(f"no CT scan was found in {', '.join(inputs)}")
