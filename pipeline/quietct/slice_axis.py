@@ -27,8 +27,8 @@ _BLOCK_SIDE, _SMALLEST_SIDE = 8, 4
 _MOST_BLOCKS, _FEWEST_BLOCKS = 2000, 32
 # Of the three signs in `_noise_evidence`, fitted to crops of real scans. With this many blocks, no
 # wrong axis led the right one by as much as `_PLAIN_LEAD`; fewer blocks need a longer lead.
-_WEIGHTS = np.array([2.0, 3.5, 0.8])
-_PLAIN_LEAD, _ENOUGH_BLOCKS = 3.5, 800
+_WEIGHTS = np.array([10.0, 4.3, 2.2])
+_PLAIN_LEAD, _ENOUGH_BLOCKS = 4.2, 800
 
 
 def find_slice_axis(
@@ -96,7 +96,7 @@ def _shape_evidence(shape: Sequence[int], axis: int, usual: int) -> float:
     if height >= 256:
         return 1.5
     flat = 0.8 if axis == usual and count <= height // 8 else 0.0
-    return flat + (0.5 if height >= 64 else 0.25)
+    return flat + (0.4 if height >= 64 else 0.2)
 
 
 def _noise_evidence(voxels: NDArray[Any]) -> Doubles:
@@ -112,7 +112,7 @@ def _noise_evidence(voxels: NDArray[Any]) -> Doubles:
     total = power.mean(axis=(1, 2, 3))
     # Anatomy puts its power in a few coefficients, and noise spreads it over all.
     flattest = np.argsort(-np.median(power.reshape(len(power), -1), axis=1) / total)
-    quiet = flattest[: len(blocks) // 2]
+    quiet = flattest[: len(blocks) * 2 // 3]
     spectrum = np.log(power[quiet] / total[quiet, None, None, None] + 1e-4).mean(axis=0)
     profiles = [spectrum[1:, 1:, 1:].mean(axis=others) for others in _OTHERS]
     grain = np.sign(np.diff(np.diff(np.diff(blocks[quiet], axis=1), axis=2), axis=3))
@@ -122,9 +122,7 @@ def _noise_evidence(voxels: NDArray[Any]) -> Doubles:
         plane = np.delete(spectrum, 0, axis).mean(axis)
         inseparable = np.std(plane - plane.mean(axis=0) - plane.mean(axis=1, keepdims=True))
         streaks = _lasting_streaks(np.moveaxis(grain, axis + 1, 1))
-        signs.append(
-            [-np.log(unlike + 0.04), np.log(inseparable + 0.02), np.arcsinh(streaks / 1e-3)]
-        )
+        signs.append([-min(unlike, 1.5), np.log(inseparable + 0.02), np.clip(streaks - 1.5, 0, 6)])
     lead = _PLAIN_LEAD * max(1, sqrt(_ENOUGH_BLOCKS / len(blocks)))
     return np.asarray(signs @ _WEIGHTS / lead)
 
@@ -154,9 +152,13 @@ def _power_spectra(blocks: Floats) -> Floats:
 
 
 def _lasting_streaks(grain: Floats) -> float:
-    """How alike the two ends of each block, (block, slice, y, x), lean along one diagonal."""
+    """How alike the two ends of each block, (block, slice, y, x), lean along one diagonal.
+
+    The answer is in standard errors.
+    """
     falling = grain[..., 1:, 1:] * grain[..., :-1, :-1]
     rising = grain[..., 1:, :-1] * grain[..., :-1, 1:]
     lean = (falling - rising).mean(axis=(2, 3))
     half = lean.shape[1] // 2
-    return float(np.mean(lean[:, :half].mean(axis=1) * lean[:, -half:].mean(axis=1)))
+    alike = lean[:, :half].mean(axis=1) * lean[:, -half:].mean(axis=1)
+    return float(alike.mean() * sqrt(len(alike)) / (alike.std() + 1e-9))

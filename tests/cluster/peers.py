@@ -94,15 +94,15 @@ def _raylets():
     }
 
 
-def start_s3(weed, folder):
-    """Start SeaweedFS with the namespace's dummy credentials, and return a client of it."""
+def start_s3(weed, folder, others=()):
+    """Start SeaweedFS with the namespace's dummy credentials, and `others`; return a client."""
     keys = {
         "accessKey": os.environ["AWS_ACCESS_KEY_ID"],
         "secretKey": os.environ["AWS_SECRET_ACCESS_KEY"],
     }
     user = {"name": "test", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
     folder.mkdir()
-    (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
+    (folder / "s3.json").write_text(json.dumps({"identities": [user, *others]}))
     options = "-ip=127.0.0.1 -master.telemetry=false -master.volumeSizeLimitMB=64 -volume.max=32"
     s3 = "-s3 -s3.config=s3.json -s3.port.iceberg=0 -s3.localSocket=s3 -filer.localSocket=f"
     with (folder / "log").open("w") as log:

@@ -87,7 +87,7 @@ def test_a_damaged_localizer_is_no_failure(tmp_path):
     [
         ({"Rows": 31}, "bytes of pixels where"),
         ({"Columns": 41}, "bytes of pixels where"),
-        ({"NumberOfFrames": 2}, "claims 2 frames"),
+        ({"NumberOfFrames": 2}, "where 2 x 32x40 needs"),
         ({"ImageOrientationPatient": [0] * 6}, "ImageOrientationPatient"),
         ({"ImagePositionPatient": [0, 0, "nan"]}, "ImagePositionPatient"),
         ({"PixelSpacing": [0, 0]}, "PixelSpacing"),

@@ -14,6 +14,7 @@ from upath import UPath
 
 from quietct.errors import InputError
 from quietct.sources import discovery
+from quietct.sources.dicom.identifiers import blank_identifiers
 from quietct.sources.discovery import discover
 from quietct.sources.files import SourceChanged
 from tests.sources.making import (
@@ -159,7 +160,7 @@ def test_a_file_that_changes_after_discovery_is_not_read(tmp_path, fate):
     [
         ({"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]}, "localizer"),
         ({"SOPClassUID": uid.XRayRadiationDoseSRStorage, "Modality": "SR"}, "dose report"),
-        ({"SOPClassUID": uid.SecondaryCaptureImageStorage}, "capture"),
+        ({"SOPClassUID": uid.SecondaryCaptureImageStorage, "Modality": "OT"}, "capture"),
         ({"ImageType": ["DERIVED", "SECONDARY", "SCREEN SAVE"]}, "capture"),
         ({"SOPClassUID": uid.PositronEmissionTomographyImageStorage, "Modality": "PT"}, "PET"),
         ({"SOPClassUID": uid.MRImageStorage, "Modality": "MR"}, "modality is MR"),
@@ -236,6 +237,10 @@ def test_our_own_output_is_set_aside_unless_named(tmp_path):
         ("Liver 3.0 B30f", "Liver 3.0 B30f"),
         ("Abdomen LI_wenjing MRN7781234", "Abdomen … MRN…"),
         ("19700131 acc A-55123", "… acc …"),
+        ("LiWenjing 1970-01-31 liver", "… … liver"),
+        ("WENJINGLI_31.1.70_A55123", "…_…_…"),
+        ("Wen-Jing Li, Jan 31st, 1970, 778 1234", "…, …, …"),
+        ("W.Li 31JAN1970 #0055123 Lung 0.70 131", "W.… … #00… Lung 0.70 131"),
     ],
 )
 def test_identifiers_typed_into_a_description_stay_out_of_its_title(tmp_path, description, title):
@@ -246,3 +251,17 @@ def test_identifiers_typed_into_a_description_stay_out_of_its_title(tmp_path, de
     )
     labels = only_scan(tmp_path).series
     assert (labels.description, labels.title) == (description, title)
+
+
+@pytest.mark.parametrize("typed", ["MuellerJoerg", "MULLER JORG", "müller_j", "J. Mu\u0308ller"])
+@pytest.mark.parametrize("name", ["Müller^Jörg", "MUELLER^JOERG"])
+def test_a_name_is_blanked_however_it_is_spelled(name, typed):
+    assert blank_identifiers(f"Thorax {typed}", name, "", "", "") == "Thorax …"
+
+
+def test_a_dangling_link_is_a_failure(tmp_path):
+    save(tmp_path / "p1", series(volume()))
+    (tmp_path / "p2").symlink_to(tmp_path / "unmounted")
+    found = discover([tmp_path])
+    assert (len(found.scans), found.skipped) == (1, [])
+    assert "p2: is a broken link" in found.failed[0].reason

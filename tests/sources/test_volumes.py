@@ -1,4 +1,4 @@
-"""NIfTI files and OME-Zarr stores as sources."""
+"""Files of whole volumes as sources."""
 
 import os
 import shutil
@@ -9,14 +9,20 @@ import nibabel
 import numpy as np
 import pytest
 import SimpleITK
+import tifffile
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.ndimage import gaussian_filter
 
+import quietct
 from quietct.errors import InputError
 from quietct.sources.discovery import discover
-from tests.sources.making import only_scan, pixels, volume
+from quietct.sources.findings import Cause
+from quietct.sources.hints import Hints
+from quietct.sources.selection import Selection
+from tests.sources.making import body, only_scan, pixels, volume
 
 OBLIQUE = np.array([[0.6, 0, 1.2, 5], [0, 0.5, 0, -7], [-0.45, 0, 1.6, 9], [0, 0, 0, 1]])
 
@@ -28,24 +34,75 @@ def save_nifti(path, hu, affine=None, kind=nibabel.Nifti1Image, **options):
     return path
 
 
-def save_zarr(path, hu, version="0.5", dims="zyx"):
+def save_zarr(path, hu, version="0.5", dims="zyx", unit="micrometer", factors=()):
     scale = {"z": 2, "y": 0.5, "x": 0.75}
     image = ngff_zarr.to_ngff_image(
         hu,
         dims=list(dims),
         scale={axis: 1000 * scale[axis] for axis in dims if axis in scale},
         translation={axis: 3000.0 for axis in dims if axis in scale},
-        axes_units={axis: "micrometer" for axis in dims if axis in scale},
+        axes_units={axis: unit for axis in dims if axis in scale},
     )
-    ngff_zarr.to_ngff_zarr(str(path), ngff_zarr.to_multiscales(image, []), version=version)
+    ngff_zarr.to_ngff_zarr(
+        str(path), ngff_zarr.to_multiscales(image, list(factors)), version=version
+    )
     return path
 
 
-@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz"])
+def save_itk(path, hu, affine=None, packed=False):
+    """In whichever format the name says, as SimpleITK writes it."""
+    nifti = save_nifti(path.with_name("between.nii"), hu, affine)
+    image = SimpleITK.ReadImage(nifti)
+    nifti.unlink()
+    for key in image.GetMetaDataKeys():
+        image.EraseMetaData(key)
+    SimpleITK.WriteImage(image, path, packed)
+    return path
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.mha", "a.mhd", "a.nrrd", "a.nhdr"])
 @pytest.mark.parametrize("affine", [OBLIQUE, OBLIQUE * [1, 1, -1, 1], OBLIQUE * [-1, 1, 1, 1]])
-def test_each_nifti_voxel_lies_where_simpleitk_puts_it(tmp_path, name, affine):
-    path = save_nifti(tmp_path / name, volume().astype(np.int16), affine)
-    scan, image = only_scan(tmp_path), SimpleITK.ReadImage(path)
+def test_each_voxel_lies_where_simpleitk_puts_it(tmp_path, name, affine, packed):
+    path = save_itk(tmp_path / name, volume().astype(np.int16), affine, packed)
+    assert not discover([tmp_path]).skipped
+    assert_placed_as_by_simpleitk(path)
+
+
+def test_a_nifti_with_neither_form_lies_where_simpleitk_puts_it(tmp_path):
+    image = nibabel.Nifti1Image(volume().T, None)
+    image.header.set_zooms((0.75, 0.5, 2))
+    image.to_filename(tmp_path / "a.nii")
+    assert_placed_as_by_simpleitk(tmp_path / "a.nii")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (
+            "a.mhd",
+            "NDims = 3\r\nDimSize = 40 32 4\r\nElementSpacing = 0.75 0.5 2\r\nPosition = 1 2 3\r\n"
+            "ElementByteOrderMSB = True\r\nHeaderSize = -1\r\nElementType = MET_SHORT\r\n"
+            "ElementDataFile = my data.raw\r\n",
+        ),
+        (
+            "a.nhdr",
+            "NRRD0005\n# a comment\ntype: signed short int\ndimension: 3\nsizes: 40 32 4\n"
+            "space: RAS\nspace directions: (0.75,0,0) (0,0.5,0) (0,0,2)\nspace origin: (1,2,3)\n"
+            "endian: big\nencoding: raw\nbyteskip: 6\ndatafile: ./my data.raw\n",
+        ),
+    ],
+)
+def test_headers_written_by_hand(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    (tmp_path / "my data.raw").write_bytes(b"before" + volume().astype(">i2").tobytes())
+    assert_placed_as_by_simpleitk(tmp_path / name)
+    (tmp_path / "my data.raw").unlink()
+    assert "my data.raw, which is missing" in discover([tmp_path]).failed[0].reason
+
+
+def assert_placed_as_by_simpleitk(path):
+    scan, image = only_scan(path.parent), SimpleITK.ReadImage(path)
     hu = pixels(scan)
     assert np.all(np.diff(scan.layout.positions_mm) > 0)
     for x, y, z in [(0, 0, 0), (39, 3, 1), (5, 31, 3)]:
@@ -81,10 +138,11 @@ def test_masks_and_copies_beside_a_nifti_are_set_aside(tmp_path):
     assert only_scan(mask).layout.shape == volume().shape
 
 
-@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz"])
-@pytest.mark.parametrize("share", [0, 0.005, 0.5, 0.999])
-def test_a_cut_nifti_fails_at_discovery(tmp_path, name, share):
-    path = save_nifti(tmp_path / name, volume())
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.mha", "a.nrrd"])
+@pytest.mark.parametrize("share", [0, 0.5, 0.999])
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_cut_file_fails_at_discovery(tmp_path, name, share, packed):
+    path = save_itk(tmp_path / name, volume(), packed=packed)
     os.truncate(path, int(share * path.stat().st_size))
     found = discover([tmp_path])
     assert not found.scans
@@ -104,9 +162,14 @@ def test_an_altered_gzip_fails_its_checksum(tmp_path, order):
 
 
 @settings(max_examples=150)
-@given(st.integers(0, 347), st.sampled_from([0, 1, 0x7F, 0x80, 0xFF]))
-def test_an_altered_nifti_header_gives_a_scan_or_a_reason(tmp_path_factory, at, value):
-    path = save_nifti(tmp_path_factory.mktemp("altered") / "a.nii", volume())
+@given(
+    st.sampled_from(["a.nii", "a.mha", "a.nrrd", "a.tif"]),
+    st.integers(0, 347),
+    st.sampled_from([0, 1, 0x7F, 0x80, 0xFF, *b"09- \n"]),
+)
+def test_an_altered_header_gives_a_scan_or_a_reason(tmp_path_factory, name, at, value):
+    path = tmp_path_factory.mktemp("altered") / name
+    quietct.write(quietct.Image.from_array(volume(), (2, 0.5, 0.75)), path)
     data = bytearray(path.read_bytes())
     data[at] = value
     path.write_bytes(data)
@@ -149,3 +212,124 @@ def test_damaged_and_foreign_zarr_stores(tmp_path):
     assert "no OME image" in found.skipped[0].reason
     assert "broken: has damaged OME-Zarr metadata" in found.failed[0].reason
     assert "cut: has a damaged chunk" in found.failed[1].reason
+
+
+@pytest.mark.parametrize(("unit", "mm"), [("inch", 25.4), ("decimeter", 100), ("angstrom", 1e-7)])
+def test_ome_zarr_in_other_units(tmp_path, unit, mm):
+    scan = only_scan(save_zarr(tmp_path / "a", volume(), unit=unit))
+    assert scan.layout.pixel_mm == pytest.approx((500 * mm, 750 * mm))
+
+
+def save_bioformats(path, volumes):
+    zarr.create_group(path, zarr_format=2, attributes={"bioformats2raw.layout": 3})
+    (path / "OME").mkdir()
+    (path / "OME" / "METADATA.ome.xml").write_text("<OME/>")
+    for number, hu in enumerate(volumes):
+        save_zarr(path / str(number), hu[None, None], "0.4", "tczyx")
+    return path
+
+
+def test_ome_zarr_as_bioformats2raw_lays_it_out(tmp_path):
+    found = discover(
+        [save_bioformats(tmp_path / "a.zarr", [body(), body() * 0, body(seed=1)]).parent]
+    )
+    assert_array_equal([pixels(scan) for scan in found.scans], [body(), body(seed=1)])
+    assert found.skipped[0].source.endswith("a.zarr/1")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {
+            "imagej": True,
+            "resolution": (1 / 750, 1 / 500),
+            "metadata": {"spacing": 2000, "unit": "um"},
+        },
+        {
+            "imagej": True,
+            "truncate": True,
+            "resolution": (4 / 3, 2),
+            "metadata": {"spacing": 2, "unit": "mm"},
+        },
+        {
+            "ome": True,
+            "metadata": {"PhysicalSizeX": 750, "PhysicalSizeY": 500, "PhysicalSizeZ": 2000},
+        },
+    ],
+)
+def test_a_tiff_with_its_spacing(tmp_path, options):
+    tifffile.imwrite(
+        tmp_path / "a.tif", body(), **options | {"metadata": {"axes": "ZYX"} | options["metadata"]}
+    )
+    image = quietct.read(tmp_path, spacing_mm=(9, 9, 9))
+    assert_array_equal(image, body())
+    assert image.spacing_mm == pytest.approx((2, 0.5, 0.75))
+
+
+@pytest.mark.parametrize("kind", ["pages", "packed", "files", "zip"])
+def test_a_tiff_with_no_spacing_takes_the_user_s(tmp_path, kind):
+    image, folder = SimpleITK.GetImageFromArray(body(12)), tmp_path / "in"
+    folder.mkdir()
+    names = [str(folder / f"slice{z}.tif") for z in range(12)]
+    SimpleITK.WriteImage(image, names if kind == "files" else names[0], kind == "packed")
+    source = shutil.make_archive(folder, "zip", folder) if kind == "zip" else folder
+    assert "--spacing" in discover([source]).failed[0].reason
+    read = quietct.read(source, spacing_mm=(2, 0.5, 0.75))
+    assert_array_equal(read, body(12))
+    assert read.spacing_mm == (2, 0.5, 0.75)
+    if kind == "files":
+        os.remove(names[5])  # noqa: PTH107
+        [scan] = discover([folder], Selection(hints=Hints((2, 1, 1)))).scans
+        assert "1 may be missing" in scan.oddities[0]
+    elif kind != "zip":
+        os.truncate(names[0], (folder / "slice0.tif").stat().st_size // 2)
+        assert "cut" in discover([folder], Selection(hints=Hints((2, 1, 1)))).failed[0].reason
+
+
+def emission(seed=0):
+    """Counts in a body, with a hot spot, smoothed as a PET is."""
+    activity = np.select([body() > 400, body() > -500], [40.0, 4.0], 0.02)
+    return gaussian_filter(np.random.default_rng(seed).poisson(activity).astype("f4"), 0.8)
+
+
+def labels(values):
+    return np.select([body() > 400, body() > -500], values[:2], values[2]).astype(np.int16)
+
+
+@pytest.mark.parametrize(
+    ("voxels", "in_hu"),
+    [
+        (body().clip(-160, 240), True),
+        (body().clip(0, 80), False),
+        ((body().clip(-160, 240) + 160) / np.float32(400), False),
+        ((body().clip(-1000) + 1000) / np.float32(4000), False),
+        (((body().clip(-160, 240) + 160) * 0.637).astype(np.uint8), False),
+        ((body() + 1124).astype(np.uint16), False),
+        ((body() + np.int32(32768)).astype(np.uint16), False),
+        (((body() - body().mean()) / body().std()).astype("f4"), False),
+        (body()[:, 28:48, 16:36], True),
+    ],
+)
+def test_ct_in_any_units_is_taken(tmp_path, voxels, in_hu):
+    save_nifti(tmp_path / "a.nii", voxels)
+    assert only_scan(tmp_path).in_hu == in_hu
+
+
+@pytest.mark.parametrize(
+    ("voxels", "reason"),
+    [
+        (labels([2, 1, -1]), "label map"),
+        (labels([2035, -1000, 0]), "label map"),
+        (np.zeros((8, 32, 32), np.uint8), "label map"),
+        (np.kron(np.arange(-9, 119).reshape(2, 8, 8), np.ones((4, 8, 8))), "label map"),
+        (emission(), "PET"),
+        (emission() * 2000 + np.random.default_rng(0).normal(0, 500, (8, 64, 64)), "PET"),
+        ((emission() - emission().mean()) / emission().std(), "PET"),
+    ],
+)
+def test_label_maps_and_pet_are_named_and_left_unless_asked_for(tmp_path, voxels, reason):
+    save_nifti(tmp_path / "a.nii", voxels)
+    [aside] = discover([tmp_path]).skipped
+    assert reason in aside.reason
+    assert aside.cause is Cause.VOLUME
+    assert discover([tmp_path], Selection(hints=Hints(all_volumes=True))).scans

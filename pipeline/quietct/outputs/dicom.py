@@ -16,7 +16,8 @@ from quietct.dtypes import Floats
 from quietct.outputs.derivation import SERIES_OFFSET, Derivation, uid_of
 from quietct.outputs.description import TEMPLATE, shortened
 from quietct.outputs.dicom_attributes import Attributes, read_attributes
-from quietct.outputs.dicom_frames import classic_frame, is_enhanced
+from quietct.outputs.dicom_frames import classic_frame, is_enhanced, place_in_stack
+from quietct.outputs.dicom_multienergy import keep_units, name_energy
 from quietct.outputs.exporter import Checksums, Exporter
 from quietct.outputs.manifest import checksum
 from quietct.outputs.paths import ResultPaths
@@ -48,8 +49,8 @@ _STALE = (
     "InstanceCoercionDateTime", "InstanceCreatorUID", "LargestImagePixelValue",
     "LargestPixelValueInSeries", "MACParametersSequence", "ModalityLUTSequence", "NumberOfFrames",
     "PixelPaddingRangeLimit", "PixelPaddingValue", "PlanarConfiguration",
-    "RealWorldValueMappingSequence", "SmallestImagePixelValue", "SmallestPixelValueInSeries",
-    "SourceImageSequence",
+    "SmallestImagePixelValue", "SmallestPixelValueInSeries",
+    "SourceImageSequence", "ConversionType", "GridFrameOffsetVector", "SliceLocationVector",
     *(
         f"{colour}PaletteColorLookupTable{part}"
         for colour in ("Red", "Green", "Blue")
@@ -98,7 +99,10 @@ class DicomExporter(Exporter):
         make_folder(staging := ResultPaths(job.out, name).dicom_staging)
         write_file(staging / _UNFINISHED, b"This series is not whole yet.\n")
 
-    def write(self, job: "Job", result: "Result", slices: range, fingerprint: str) -> Checksums:
+    def images(
+        self, job: "Job", result: "Result", slices: range, fingerprint: str
+    ) -> Iterator[tuple[str, bytes]]:
+        """The name and content of each slice's file."""
         derivation = Derivation(
             # The UIDs follow this, so an object that is changed in any way gets new ones.
             result=digest(result.name, fingerprint, vars(self)),
@@ -114,8 +118,11 @@ class DicomExporter(Exporter):
             slot=self.slot if self.slot >= 0 else None,
             incomplete=self.incomplete,
         )
+        return derived_images(job.scan, derivation, slices, result.read(slices)[0])
+
+    def write(self, job: "Job", result: "Result", slices: range, fingerprint: str) -> Checksums:
         paths, files = ResultPaths(job.out, result.name), {}
-        for file, content in derived_images(job.scan, derivation, slices, result.read(slices)[0]):
+        for file, content in self.images(job, result, slices, fingerprint):
             write_file(paths.dicom_staging / file, content)
             files[str(paths.dicom / file)] = checksum(content)
         return files
@@ -156,13 +163,17 @@ def derived_images(
         source = read_attributes(plane.file, derivation.keep_private)
         image = classic_frame(source, plane.frame) if is_enhanced(source) else Attributes(source)
         image.remove(_STALE)
-        _refer_to_source(image, source, plane.frame)
+        framed = is_enhanced(source) or plane.is_one_of_many
+        _refer_to_source(image, source, plane.frame if framed else None)
         _credit_scanner(image, derivation)
+        name_energy(image)
         _describe(image, scan, derivation)
         _identify(image, scan, derivation, z)
-        if is_enhanced(source):
+        if framed:
             image.set(InstanceNumber=z + 1)
+        place_in_stack(image, scan, z)
         _store_pixels(image, plane, pixels, original)
+        keep_units(image, scan)
         yield f"{z + 1:05}.dcm", _file_meta(image) + Attributes(_REQUIRED_IF_EMPTY | image).encode()
 
 
@@ -170,7 +181,7 @@ def _coded(value: str, meaning: str) -> Attributes:
     return Attributes.of(CodeValue=value, CodingSchemeDesignator="DCM", CodeMeaning=meaning)
 
 
-def _refer_to_source(image: Attributes, source: Attributes, frame: int) -> None:
+def _refer_to_source(image: Attributes, source: Attributes, frame: int | None) -> None:
     if not source.text("SOPInstanceUID"):
         return
     reference = Attributes.of(
@@ -181,7 +192,7 @@ def _refer_to_source(image: Attributes, source: Attributes, frame: int) -> None:
             _coded("121322", "Source image for image processing operation")
         ],
     )
-    if is_enhanced(source):
+    if frame is not None:
         reference.set(ReferencedFrameNumber=frame + 1)
     image.set(SourceImageSequence=[reference])
 
@@ -290,7 +301,6 @@ def _store_pixels(image: Attributes, plane: Plane, hu: Floats, original: Floats)
         BitsStored=16,
         HighBit=15,
         PixelRepresentation=int(signed),
-        RescaleType="HU",
     )
     image.put("PixelData", "OW", values.astype(limits.dtype).tobytes())
 

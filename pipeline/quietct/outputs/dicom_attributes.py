@@ -108,8 +108,8 @@ def _convert(dataset: Dataset, keep_private: bool) -> Attributes:
         value: Any = element.value or b""
         if vr == "SQ":
             if element.is_raw:
-                implicit = element.is_implicit_VR or element.VR == "UN"
-                little = element.is_little_endian
+                # Within an explicit file, pydicom tells for itself how a UN's items are encoded.
+                implicit, little = element.is_implicit_VR, element.is_little_endian
                 value = read_sequence(io.BytesIO(value), implicit, little, len(value), "latin_1")
             value = [_convert(item, keep_private) for item in value]
         elif vr in _WORD_BYTES and not element.is_little_endian:

@@ -1,10 +1,13 @@
-"""One frame of an Enhanced CT image as the header of a classic one."""
+"""One frame of a multi-frame CT image as the header of a classic one."""
 
 import struct
 
 from pydicom.datadict import keyword_dict
+from pydicom.valuerep import format_number_as_ds
 
-from quietct.outputs.dicom_attributes import Attributes
+from quietct.outputs.dicom_attributes import Attributes, read_attributes
+from quietct.outputs.dicom_multienergy import lift_multienergy
+from quietct.sources.scan import Scan
 
 _CLASSIC = (
     "AnatomicRegionSequence", "ConvolutionKernel", "CTDIPhantomTypeCodeSequence", "CTDIvol",
@@ -12,7 +15,8 @@ _CLASSIC = (
     "DerivationDescription", "DistanceSourceToDetector", "ExposureModulationType", "FilterType",
     "FocalSpots", "GantryDetectorTilt", "ImageOrientationPatient", "ImagePositionPatient",
     "IrradiationEventUID", "KVP", "PixelSpacing", "ReconstructionDiameter",
-    "ReconstructionTargetCenterPatient", "RescaleIntercept", "RescaleSlope", "RevolutionTime",
+    "ReconstructionTargetCenterPatient", "RescaleIntercept", "RescaleSlope", "RescaleType",
+    "RevolutionTime",
     "RotationDirection", "SingleCollimationWidth", "SliceThickness", "SpacingBetweenSlices",
     "SpiralPitchFactor", "TableFeedPerRotation", "TableHeight", "TableSpeed",
     "TotalCollimationWidth", "WindowCenter", "WindowWidth",
@@ -32,7 +36,7 @@ _ENHANCED_ONLY = (
     "AcquisitionContextSequence", "AcquisitionDuration", "ConcatenationFrameOffsetNumber",
     "ConcatenationUID", "ContentQualification", "DimensionIndexSequence",
     "DimensionOrganizationSequence", "DimensionOrganizationType", "InConcatenationNumber",
-    "InConcatenationTotalNumber", "MultienergyCTAcquisition", "MultienergyCTPathSequence",
+    "InConcatenationTotalNumber", "MultienergyCTPathSequence",
     "MultienergyCTXRayDetectorSequence", "MultienergyCTXRaySourceSequence",
     "PerFrameFunctionalGroupsSequence", "PixelPresentation", "ReferencedImageEvidenceSequence",
     "ReferencedRawDataSequence", "RepresentativeFrameNumber", "SharedFunctionalGroupsSequence",
@@ -49,7 +53,8 @@ def is_enhanced(source: Attributes) -> bool:
 def classic_frame(source: Attributes, frame: int) -> Attributes:
     image, lifted = Attributes(source), Attributes()
     own = source.sequence("PerFrameFunctionalGroupsSequence")[frame : frame + 1]
-    for groups in source.sequence("SharedFunctionalGroupsSequence")[:1] + own:
+    every = source.sequence("SharedFunctionalGroupsSequence")[:1] + own
+    for groups in every:
         for tag, (vr, items) in groups.items():
             # A private group may reuse public tags with other meanings.
             if vr == "SQ" and items and not tag & 0x10000:
@@ -68,5 +73,24 @@ def classic_frame(source: Attributes, frame: int) -> Attributes:
     if agents := image.sequence("ContrastBolusAgentSequence"):
         image.set(ContrastBolusAgent=agents[0].text("CodeMeaning"))
         image.remove(("ContrastBolusAgentSequence",))
+    lift_multienergy(image, Attributes(item for groups in every for item in groups.items()))
     image.remove(_ENHANCED_ONLY)
     return image
+
+
+def place_in_stack(image: Attributes, scan: Scan, z: int) -> None:
+    """Give a slice what its own header lacks for it to belong to the scan's stack."""
+    geometry = scan.geometry
+    if scan.positions_assumed:
+        image.set(
+            ImagePositionPatient=_decimals(geometry.origins_mm[z]),
+            ImageOrientationPatient=_decimals(geometry.orientation),
+        )
+        image.remove(("SliceLocation",))
+    if scan.uids_differ:
+        first = read_attributes(scan.planes[0].file, False)
+        image.update(first.only(("StudyInstanceUID", "FrameOfReferenceUID")))
+
+
+def _decimals(values: tuple[float, ...]) -> str:
+    return "\\".join(format_number_as_ds(round(value, 6)) for value in values)

@@ -8,17 +8,25 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from quietct.sources.dicom.header import Header
-from quietct.sources.findings import Cause, Failed, Skipped
+from quietct.sources.findings import Cause, Failed, Skipped, digest
 from quietct.sources.hints import Hints
 from quietct.sources.scan import Scan
 from quietct.sources.survey import ZipSource, survey
 from quietct.sources.walking import Entry, Stray
 
 _SCHEMA = """
-CREATE TABLE grouped (key BLOB, place BLOB, content BLOB);
+CREATE TABLE grouped (key BLOB, place BLOB, content BLOB, origin TEXT, family TEXT);
 CREATE INDEX by_key ON grouped (key, place);
 CREATE TABLE loose (place BLOB, content BLOB);
 CREATE TABLE slice_names (folder BLOB, pattern BLOB, PRIMARY KEY (folder, pattern));
+"""
+# A series that is all at one origin joins the others of its family, with which it may be one stack.
+_JOIN_LONE_SLICES = """
+CREATE TABLE lone AS SELECT key, min(family) AS family FROM grouped GROUP BY key
+    HAVING count(origin) = count(*) AND count(DISTINCT origin) = 1;
+CREATE INDEX lone_by_key ON lone (key);
+UPDATE grouped SET key = (SELECT CAST(family AS BLOB) FROM lone WHERE lone.key = grouped.key)
+    WHERE key IN (SELECT key FROM lone);
 """
 _SCAN_ENDINGS = (".dcm", ".dicom", ".ima", ".nii", ".nii.gz", ".mha", ".mhd", ".nrrd", ".zip")
 _NUMBER = re.compile(rb"[0-9a-fA-F]*[0-9][0-9a-fA-F]*")
@@ -28,7 +36,7 @@ class Rows(NamedTuple):
     """A surveyed batch as the catalogue stores it. Whoever surveys the batch does this work too."""
 
     files: int
-    grouped: list[tuple[bytes, bytes, bytes]]
+    grouped: list[tuple[bytes, bytes, bytes, str | None, str | None]]
     loose: list[tuple[bytes, bytes]]
     slice_names: set[tuple[bytes, bytes]]
     own_outputs: set[str]
@@ -60,7 +68,7 @@ def survey_batch(batch: tuple[Sequence[Entry], Collection[str], Hints]) -> Rows:
             rows.loose.append((name_pattern(path)[0], pickle.dumps(found)))
     for key, group in groups.items():
         place = min(map(_place, group))
-        rows.grouped.append((key.encode(), _encoded(place), pickle.dumps(group)))
+        rows.grouped.append((key.encode(), _encoded(place), pickle.dumps(group), *_lone(group)))
     return rows
 
 
@@ -81,7 +89,7 @@ class Catalogue:
         self._database.close()
 
     def add(self, rows: Rows) -> None:
-        self._database.executemany("INSERT INTO grouped VALUES (?, ?, ?)", rows.grouped)
+        self._database.executemany("INSERT INTO grouped VALUES (?, ?, ?, ?, ?)", rows.grouped)
         self._database.executemany("INSERT INTO loose VALUES (?, ?)", rows.loose)
         self._database.executemany("REPLACE INTO slice_names VALUES (?, ?)", rows.slice_names)
         self._own_outputs |= rows.own_outputs
@@ -89,6 +97,7 @@ class Catalogue:
 
     def groups(self) -> Iterator[list[bytes]]:
         """What `unpack_group` takes, for each series or other scan, in the order of paths."""
+        self._database.executescript(_JOIN_LONE_SLICES)
         query = self._database.execute
         for (key,) in query("SELECT key FROM grouped GROUP BY key ORDER BY min(place), key"):
             contents = query("SELECT content FROM grouped WHERE key = ? ORDER BY place", (key,))
@@ -121,6 +130,17 @@ class Catalogue:
         return {pattern for (pattern,) in rows}
 
 
+def _lone(group: list[Any]) -> tuple[str | None, str | None]:
+    """The origin and the family of a group of headers that all hold one and the same slice."""
+    first = group[0]
+    if not all(isinstance(one, Header) and len(one.slices) == 1 for one in group):
+        return None, None
+    if any(one.slices[0].origin_mm != first.slices[0].origin_mm for one in group):
+        return None, None
+    folder = str(first.file).rpartition("/")[0]
+    return str(first.slices[0].origin_mm), digest(folder, first.family)
+
+
 def _place(found: Any) -> str:
     return f"{found.source}/{found.part:6}" if isinstance(found, Scan) else str(found.file)
 
@@ -128,6 +148,8 @@ def _place(found: Any) -> str:
 def judge_stray(stray: Stray, patterns: set[bytes]) -> Skipped | Failed:
     """A file with nothing left to know it by may still be known by its name."""
     name = stray.path.rpartition("/")[2]
+    if stray.dangling and not name.startswith("."):
+        return Failed(stray.path, f"{stray.path}: is {stray.reason}; mend it or remove it")
     like_its_neighbours = name_pattern(stray.path)[1] in patterns or (stray.preamble and patterns)
     named_as_scan = stray.blank and name.lower().endswith(_SCAN_ENDINGS)
     if name.startswith(".") or not (like_its_neighbours or named_as_scan):

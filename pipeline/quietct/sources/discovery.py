@@ -15,16 +15,16 @@ from quietct.parallel import ParallelMap, thread_map
 from quietct.sources.catalogue import Catalogue, survey_batch, unpack_group
 from quietct.sources.child import process_map
 from quietct.sources.dicom.header import Header
+from quietct.sources.dicom.lone_slices import stack_headers
 from quietct.sources.dicom.pixels import pixel_digest
-from quietct.sources.dicom.stacking import stack_series
-from quietct.sources.files import is_remote, set_aside
+from quietct.sources.files import is_remote, locate_source, set_aside
 from quietct.sources.findings import OWN_OUTPUT, Cause, Failed, Skipped
 from quietct.sources.geometry import Geometry
 from quietct.sources.hints import Hints
 from quietct.sources.scan import Scan
 from quietct.sources.selection import Chooser, Selection
 from quietct.sources.walking import Entry, walk, zip_members
-from quietct.storage import is_local, locate
+from quietct.storage import is_local
 
 Location = str | os.PathLike[str] | UPath
 Finding = Scan | Skipped | Failed
@@ -64,12 +64,12 @@ def find(
     `exclude` are folders to stay out of. `progress` is told the size of each batch of files as it
     is read. `parallel_map` is a `map` that reads and stacks the batches elsewhere.
     """
-    roots = list(dict.fromkeys(map(_tidy, inputs)))
+    roots = list(dict.fromkeys(map(tidy, inputs)))
     named = frozenset(roots)
     remote = any(map(is_remote, roots))
     parallel_map = parallel_map or (thread_map if remote else process_map)
     size = _REMOTE_BATCH if remote else _LOCAL_BATCH
-    entries = walk(roots, [_tidy(folder) for folder in exclude])
+    entries = walk(roots, [tidy(folder) for folder in exclude])
     selection = selection or Selection()
     chooser = Chooser(selection, roots)
     with closing(Catalogue()) as catalogue:
@@ -108,9 +108,9 @@ def find_again(source: Location, identity: str, geometry: Geometry) -> Scan | No
     return None
 
 
-def _tidy(location: Location) -> str:
+def tidy(location: Location) -> str:
     """The one spelling of a path or URL that files are then known by."""
-    path = locate(location)
+    path = locate_source(location)
     if path.name.upper() == "DICOMDIR" and path.is_file():
         # Viewers open a CD by this file, which is an index of what lies beside it.
         path = path.parent
@@ -155,4 +155,4 @@ def _sort_out(group: Sequence[Any], wanted_outputs: frozenset[str]) -> Iterator[
     if wanted[False]:
         yield set_aside([header.file for header in wanted[False]], OWN_OUTPUT, Cause.OWN_OUTPUT)
     if wanted[True]:
-        yield from stack_series(wanted[True], pixel_digest)
+        yield from stack_headers(wanted[True], pixel_digest)

@@ -13,17 +13,24 @@ from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from stat import S_ISDIR
-from typing import IO, Any, NamedTuple, cast
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, cast
 
 from quietct.errors import InputError
 from quietct.sources.findings import Cause, Skipped, digest
 from quietct.sources.inflating import DEFLATE, GZIP, STORED, Checkpoint, Inflating
+
+if TYPE_CHECKING:
+    from upath import UPath
+
+    from quietct.storage import Location
 
 # Most headers fit in one request, and longer reads are made in one piece anyway.
 _REMOTE_BLOCK = 2**16
 _LONG_MEMBER_BYTES = 2**24
 _ZIP_METHODS = {zipfile.ZIP_STORED: STORED, zipfile.ZIP_DEFLATED: DEFLATE}
 UNPACKING_ERRORS = (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+# Whether each bucket that has been met is read without an account.
+_public: dict[str, bool] = {}
 
 
 class SourceChanged(InputError):  # noqa: N818
@@ -210,9 +217,37 @@ def _open_unchanged(url: str, stamp: str) -> IO[bytes]:
 
 def filesystem_of(url: str) -> tuple[Any, str]:
     """The file system of a URL, rid of what it remembered, and the path within it."""
-    # Children that read local files start sooner without this import.
-    from quietct.storage import locate
-
-    path = locate(url)
+    path = locate_source(url)
     path.fs.invalidate_cache(path.path)
     return path.fs, path.path
+
+
+def locate_source(location: "Location") -> "UPath":
+    """`locate`, for an input: a bucket that takes no account of ours is read without one."""
+    # Children that read local files start sooner without this import.
+    from quietct.storage import locate, storage_faults
+
+    path = locate(location)
+    if path.protocol not in ("s3", "s3a"):
+        return path
+    bucket = path.path.partition("/")[0]
+    public = type(path)(str(path), anon=True)
+    if bucket not in _public:
+        try:
+            _public[bucket] = _refuses(path) and not _refuses(public)
+        except storage_faults():
+            # It is down, which whoever reads from it will find, and wait out.
+            return path
+    return public if _public[bucket] else path
+
+
+def _refuses(path: "UPath") -> bool:
+    from botocore.exceptions import NoCredentialsError
+
+    try:
+        path.fs.info(path.path)
+    except (NoCredentialsError, PermissionError):
+        return True
+    except FileNotFoundError:
+        pass
+    return False

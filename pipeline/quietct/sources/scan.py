@@ -16,8 +16,6 @@ from quietct.sources.formats import FORMATS
 from quietct.sources.geometry import Geometry
 from quietct.volume import Layout, as_slice
 
-_OWN_UNITS = "its values are not HU, so its noise is given in their own units"
-
 
 class Plane(NamedTuple):
     """Where one slice is stored, and the slope and intercept that take whole numbers to its HU."""
@@ -27,16 +25,21 @@ class Plane(NamedTuple):
     rescale: tuple[float, float] | None
     stored: Stored | None = None
 
+    @property
+    def is_one_of_many(self) -> bool:
+        """Whether it is a frame of a DICOM file that has others."""
+        return bool(self.stored and (self.frame or not self.stored.last))
+
 
 class Storage(NamedTuple):
     """How a scan lies in a file of volumes, such as a NIfTI.
 
-    The file holds `volumes` scans, with their voxels in `data_files` if not in itself. `placement`
-    is the format's own record of the affine.
+    `identities` are those of all the file's scans, if it has several. `data_files` hold the voxels
+    if the file itself does not, and `placement` is the format's own record of the affine.
     """
 
     order: AxisOrder
-    volumes: int = 1
+    identities: tuple[str, ...] = ()
     data_files: tuple[SourceFile, ...] = ()
     placement: tuple[tuple[str, Any], ...] = ()
 
@@ -53,6 +56,8 @@ class Scan:
         storage: None for DICOM.
         copies: Pairs of one of its files and another that holds the same image.
         image_numbers: Each slice's number as a DICOM viewer shows it, if the source has them.
+        positions_assumed: Its file gives one position for many frames.
+        uids_differ: Each slice came with a series UID of its own.
     """
 
     identity: str
@@ -67,6 +72,8 @@ class Scan:
     storage: Storage | None = None
     copies: tuple[tuple[SourceFile, SourceFile], ...] = ()
     image_numbers: tuple[int, ...] = ()
+    positions_assumed: bool = False
+    uids_differ: bool = False
 
     @property
     def is_dicom(self) -> bool:
@@ -99,7 +106,12 @@ class Scan:
     @property
     def oddities(self) -> tuple[str, ...]:
         """What a user should know about the scan. None of it names a file or a patient."""
-        return (*self.geometry.oddities, *self.notes, *([] if self.in_hu else [_OWN_UNITS]))
+        flags = {
+            "its values are not HU, so its noise is given in their own units": not self.in_hu,
+            "its frames have no positions of their own, which are assumed": self.positions_assumed,
+            "each slice has its own series UID, and they are taken as one": self.uids_differ,
+        }
+        return (*self.geometry.oddities, *self.notes, *filter(flags.get, flags))
 
     def read(self, slices: range) -> tuple[Floats, Mask]:
         """The HU of consecutive slices and their padding mask, both (z, y, x).

@@ -110,7 +110,10 @@ class Chooser:
         return found
 
     def unseen(self) -> Iterator[Skipped]:
-        return (Skipped(entry, "on the list, but no scan matches it") for entry in self._unseen)
+        return (
+            Skipped(entry, "on the list, but no scan matches it", cause=Cause.NOT_CHOSEN)
+            for entry in self._unseen
+        )
 
     def _why_unlisted(self, series: Series, paths: Iterable[str]) -> str | None:
         if self._selection.listed is None:

@@ -1,5 +1,6 @@
 """Listing what lies under the inputs, without opening any of it."""
 
+import errno
 import os
 import zipfile
 from collections.abc import Collection, Iterator
@@ -36,12 +37,14 @@ class Stray(NamedTuple):
     """A file in no format that we read. It may yet prove to be what is left of a slice.
 
     A `blank` one has too little in it to be anything else, and a `preamble` starts as DICOM does.
+    A `dangling` link may have led to anything, a patient's folder too.
     """
 
     path: str
     reason: str
     blank: bool = False
     preamble: bool = False
+    dangling: bool = False
 
 
 Entry = SourceFile | Store | Stray | Skipped | Failed
@@ -85,6 +88,28 @@ def list_folder(folder: str) -> tuple[list[Entry], list[str]]:
     return files, [path for path in folders if path.rpartition("/")[2] not in _PASSED_OVER]
 
 
+def is_store(folder: str) -> bool:
+    filesystem, path = filesystem_of(folder)
+    return any(filesystem.isfile(f"{path}/{name}") for name in _ZARR_MARKS)
+
+
+def files_at(url: str) -> Iterator[SourceFile]:
+    """The file that discovery knew by this path, in a zip or not, or all the files of a store."""
+    filesystem, path = filesystem_of(url)
+    remote, holder = is_remote(url), url
+    while not filesystem.exists(path) and "/" in path:
+        path, holder = path.rpartition("/")[0], holder.rpartition("/")[0]
+    names = filesystem.find(path) if holder == url and filesystem.isdir(path) else [path]
+    for name in names:
+        found = holder + name.removeprefix(path)
+        file = _remote_file(found, filesystem.info(name)) if remote else _local_file(found)
+        if isinstance(file, SourceFile) and holder == url:
+            yield file
+        elif isinstance(file, SourceFile) and filesystem.isfile(path):
+            member = open_zip(file.url, file.stamp).getinfo(url[len(holder) + 1 :])
+            yield SourceFile(file.url, member.filename, member.file_size, file.stamp)
+
+
 def zip_members(archive: SourceFile) -> Iterator[Entry]:
     try:
         members = open_zip(archive.url, archive.stamp).infolist()
@@ -123,7 +148,12 @@ def _local_file(path: str) -> Entry:
     except PermissionError as error:
         return Failed(path, f"{path}: cannot be read ({error.strerror})")
     except OSError as error:
-        return Stray(path, f"a broken link ({error.strerror})", blank=True)
+        return Stray(
+            path,
+            f"a broken link ({error.strerror})",
+            blank=True,
+            dangling=error.errno != errno.ELOOP,
+        )
     if not S_ISREG(status.st_mode):
         return Skipped(path, "not a regular file")
     return SourceFile(path, None, status.st_size, local_stamp(status))

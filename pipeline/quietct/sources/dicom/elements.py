@@ -47,7 +47,10 @@ class Tag(IntEnum):
     BODY_PART = 0x00180015
     THICKNESS = 0x00180050
     KVP = 0x00180060
+    SLICE_SPACING = 0x00180088
+    FRAME_TIME = 0x00181063
     KERNEL = 0x00181210
+    SLICE_LOCATIONS = 0x00182005
     FRAME_DATETIME = 0x00189074
     KEV = 0x0018937C
     STUDY = 0x0020000D
@@ -81,6 +84,7 @@ class Tag(IntEnum):
     SLOPE = 0x00281053
     RESCALE_TYPE = 0x00281054
     LOSSY = 0x00282110
+    FRAME_OFFSETS = 0x3004000C
     SHARED_GROUPS = 0x52009229
     FRAME_GROUPS = 0x52009230
     PIXELS = 0x7FE00010
@@ -104,7 +108,7 @@ _UNPACKERS = {
 _DEFLATED = b"1.2.840.10008.1.2.1.99"
 _NO_END = 2**62
 _MAX_DEPTH = 32
-_MAX_VALUE_BYTES = 2**12
+_MAX_VALUE_BYTES = 2**16
 _MAX_STEPS = 2**23
 
 
@@ -201,7 +205,8 @@ class Parser:
                 at += length
             elif length == UNDEFINED or tag in _SEQUENCES:
                 self._steps = steps
-                at = self._sequence(tag, at, length, found, implicit or vr == b"UN", depth + 1)
+                inner = implicit or (vr == b"UN" and not self._starts_explicit(at, length))
+                at = self._sequence(tag, at, length, found, inner, depth + 1)
                 data, steps = self._data, self._steps
             else:
                 if at + length > len(data):
@@ -210,6 +215,10 @@ class Parser:
                 at += length
         self._steps = steps
         return at
+
+    def _starts_explicit(self, at: int, length: int) -> bool:
+        """The items of a UN sequence should be implicit, but converters leave some explicit."""
+        return length >= 16 and self._fill(at + 14)[at + 12 : at + 14] in _VRS
 
     def _sequence(
         self, tag: int, at: int, length: int, found: Elements, implicit: bool, depth: int

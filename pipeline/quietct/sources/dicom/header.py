@@ -5,6 +5,8 @@ import re
 from functools import lru_cache
 from typing import IO, NamedTuple
 
+import numpy as np
+
 from quietct.sources.dicom import triage
 from quietct.sources.dicom.elements import UNDEFINED, Elements, Parser, Tag
 from quietct.sources.dicom.identifiers import blank_identifiers
@@ -12,18 +14,22 @@ from quietct.sources.dicom.stored import Stored, compressed_frames, native_frame
 from quietct.sources.dicom.values import binary, code, number, numbers, raw, text
 from quietct.sources.files import UNPACKING_ERRORS, Damaged, SourceFile, is_inflated
 from quietct.sources.findings import Series, SetAside, digest
-from quietct.sources.geometry import Vector
+from quietct.sources.geometry import Vector, axes_of
 
 # Anonymisers reuse UIDs, so a series is also known by its patient and study.
 _OWNER = (
     Tag.PATIENT_ID, Tag.PATIENT_ID_ISSUER, Tag.PATIENT_NAME, Tag.BIRTH_DATE, Tag.STUDY,
     Tag.STUDY_DATE, Tag.STUDY_ID, Tag.ACCESSION, Tag.SERIES, Tag.SERIES_NUMBER,
 )  # fmt: skip
+_FAMILY = (*(tag for tag in _OWNER if tag not in (Tag.STUDY, Tag.SERIES)), Tag.DESCRIPTION)
 _IDENTIFIERS = Tag.PATIENT_NAME, Tag.PATIENT_ID, Tag.BIRTH_DATE, Tag.ACCESSION
 _VARIANT = (
     Tag.STUDY_TIME, Tag.FRAME_OF_REFERENCE, Tag.STACK, Tag.KVP, Tag.KEV, Tag.CARDIAC_PHASE,
     Tag.RESPIRATORY_PHASE, Tag.DESCRIPTION, Tag.IMAGE_TYPE, Tag.FRAME_TYPE,
 )  # fmt: skip
+_AXIAL = rb"1\0\0\0\1\0"
+# Marks a frame whose position is not its file's. No element has this tag.
+_ASSUMED = -1
 _AFTER_MODALITY = Tag.MODALITY + 1
 
 
@@ -48,13 +54,16 @@ class Slice(NamedTuple):
     variant: tuple[bytes, ...]
     burned_in: bool
     lossy: bool
+    position_assumed: bool = False
+    kev: float | None = None
 
 
 class Header(NamedTuple):
     """A CT file of the series with the hash `key`.
 
     A file with `damage` still has slices if enough of it remains to place them.
-    `frames_aside` tells why some of an Enhanced file's frames gave no slice.
+    `frames_aside` tells why some of an Enhanced file's frames gave no slice. `family` is
+    `key` without the UIDs, which some anonymisers make anew for every file.
     """
 
     key: str
@@ -64,6 +73,7 @@ class Header(NamedTuple):
     slices: tuple[Slice, ...] = ()
     damage: str | None = None
     frames_aside: str | None = None
+    family: str = ""
 
 
 def read_header(file: SourceFile, stream: IO[bytes], head: bytes, start: int) -> Header | None:
@@ -80,17 +90,20 @@ def read_header(file: SourceFile, stream: IO[bytes], head: bytes, start: int) ->
         known = any(raw(elements, tag) for tag in (Tag.MEDIA_CLASS, Tag.SOP_CLASS, Tag.MODALITY))
         if not known and not marked:
             return None
-        _set_aside(triage.why_not_ct(elements))
+        if not triage.is_captured_ct(elements):
+            _set_aside(triage.why_not_ct(elements))
         content = _read_slices(file, parser)
     except (Damaged, *UNPACKING_ERRORS) as error:
         if not marked and not elements.keys() & {Tag.MEDIA_CLASS, Tag.SOP_CLASS}:
             return None
-        _set_aside(triage.why_not_ct(elements) or triage.why_not_slice(elements))
+        if not triage.is_captured_ct(elements) or triage.why_only_a_capture(elements):
+            _set_aside(triage.why_not_ct(elements) or triage.why_not_slice(elements))
         if max(elements, default=0) < Tag.SERIES_NUMBER:
             raise
         content = (), str(error), None
     key = _key(tuple([raw(elements, tag) for tag in _OWNER]))
-    return Header(key, file, _series(elements), triage.is_own_output(elements), *content)
+    family = _key(tuple([raw(elements, tag) for tag in _FAMILY]))
+    return Header(key, file, _series(elements), triage.is_own_output(elements), *content, family)
 
 
 def _set_aside(reason: str | None) -> None:
@@ -103,9 +116,14 @@ def _read_slices(
 ) -> tuple[tuple[Slice, ...], str | None, str | None]:
     start, length = parser.read_to_pixels()
     frames = _frames(parser.elements)
+    if triage.is_captured_ct(parser.elements):
+        _set_aside(triage.why_only_a_capture(frames[0]))
     reasons = [triage.why_not_slice(frame) for frame in frames]
     _set_aside(reasons[0] if all(reasons) else None)
     encoding, count = read_encoding(parser, length)
+    if len(frames) == 1 < count and not parser.elements.get(Tag.FRAME_GROUPS):
+        frames = _assume_positions(frames[0], count)
+        reasons *= len(frames)
     if count != len(frames):
         raise Damaged(f"claims {count} frames and gives the positions of {len(frames)}")
     damage = None
@@ -136,6 +154,23 @@ def _frames(elements: Elements) -> list[Elements]:
         return [elements]
     shared = elements | (elements.get(Tag.SHARED_GROUPS) or [{}])[0]
     return [shared | own for own in elements.get(Tag.FRAME_GROUPS) or [{}]]
+
+
+def _assume_positions(frame: Elements, count: int) -> list[Elements]:
+    """Cone-beam scanners store a volume under one position, to be stacked along the normal."""
+    offsets = numbers(frame, Tag.FRAME_OFFSETS) or numbers(frame, Tag.SLICE_LOCATIONS)
+    if len(offsets) != count:
+        # Frames that follow each other in time have a thickness too.
+        thickness = None if raw(frame, Tag.FRAME_TIME) else number(frame, Tag.THICKNESS)
+        if not (step := number(frame, Tag.SLICE_SPACING) or thickness):
+            return [frame]
+        offsets = tuple(k * step for k in range(count))
+    frame = frame | {Tag.ORIENTATION: raw(frame, Tag.ORIENTATION) or _AXIAL, _ASSUMED: b"YES"}
+    origin = numbers(frame, Tag.POSITION) if raw(frame, Tag.POSITION) else (0.0, 0.0, 0.0)
+    if len(origin) != 3 or not _is_orientation(orientation := numbers(frame, Tag.ORIENTATION)):
+        return [frame] * count
+    places = origin + np.outer(np.subtract(offsets, offsets[0]), axes_of(orientation)[2])
+    return [frame | {Tag.POSITION: b"%.6f\\%.6f\\%.6f" % tuple(place)} for place in places]
 
 
 def _slice(file: SourceFile, index: int, frame: Elements, stored: Stored, order: str) -> Slice:
@@ -169,6 +204,8 @@ def _slice(file: SourceFile, index: int, frame: Elements, stored: Stored, order:
         tuple([frame.get(tag, b"") for tag in _VARIANT]),
         raw(frame, Tag.BURNED_IN).upper() == b"YES",
         raw(frame, Tag.LOSSY) == b"01",
+        _ASSUMED in frame,
+        binary(frame, Tag.KEV, order + "d"),
     )
 
 

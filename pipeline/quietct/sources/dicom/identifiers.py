@@ -107,9 +107,8 @@ def _dates(date: str) -> list[str]:
     named = f"(?:{_MONTHS[number - 1]}{_OTHER_MONTHS.get(number, '')})[a-z]*"
     years = f"(?:{century})?{year}"
     months, days = f"(?:0?{number}|{named})", f"0?{int(day)}(?:st|nd|rd|th)?"
-    gap = r"(?:[\W_年月]|of)*"
+    gap = r"(?:(?:[\W_年月]|of)+|(?<=[a-z])|(?=[a-z]))"
     orders = (years, months, days), (days, months, years), (months, days, years)
-    return [
-        f"{century}{year}{month}{day}",
-        *(rf"(?<!\d){gap.join(order)}(?!\d)" for order in orders),
-    ]
+    unspaced = years + month + day, day + month + years, month + day + years
+    forms = (*map(gap.join, orders), *unspaced)
+    return [century + year + month + day, *(rf"(?<!\d){form}(?!\d)" for form in forms)]

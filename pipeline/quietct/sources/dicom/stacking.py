@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from quietct.sources.dicom.copies import PixelDigest, Sifted, sift_copies
 from quietct.sources.dicom.header import Header, Slice
 from quietct.sources.dicom.phases import Placed, Stack, by_position, split_phases
+from quietct.sources.dicom.plausibility import judge_values
 from quietct.sources.dicom.triage import names_bolus_tracking
 from quietct.sources.files import Damaged, SourceFile, common_source, set_aside
 from quietct.sources.findings import Failed, Skipped, digest
@@ -29,7 +31,8 @@ def stack_series(
 ) -> Iterator[Scan | Skipped | Failed]:
     """Sort headers that share a `key` into scans.
 
-    `pixel_digest` is called only for images that repeat a position and may be copies.
+    `pixel_digest` is called only for images that repeat a position and may be copies. One slice of
+    each scan is read, to see that its values can be HU.
     """
     headers = sorted(set(headers), key=lambda header: str(header.file))
     unplaced = [header for header in headers if header.damage and not header.slices]
@@ -57,10 +60,13 @@ def stack_series(
         for stack in (piece for phase in phases for piece in _split_shifts(phase)):
             slices = [placed.slice for placed in stack]
             faults = [group.faults[one] for one in slices if one in group.faults] or _faults(stack)
-            if faults:
-                yield _failed([one.file for one in slices], faults, slices[0])
+            middle = slices[len(slices) // 2]
+            plane = Plane(middle.file, middle.frame, middle.rescale, middle.stored)
+            implausible, in_hu = (None, True) if faults else judge_values(plane)
+            if faults or implausible:
+                yield _failed([one.file for one in slices], faults or [str(implausible)], slices[0])
             else:
-                yield _scan(headers[0].key, slices, part, group, len(phases))
+                yield replace(_scan(headers[0].key, slices, part, group, len(phases)), in_hu=in_hu)
             part += 1
 
 
@@ -190,6 +196,7 @@ def _scan(key: str, slices: list[Slice], part: int, group: Sifted, phases: int) 
         "the rescale differs between slices": len({one.rescale for one in slices}) > 1,
         "the kernel differs between slices": len({one.series.kernel for one in slices}) > 1,
         "it has been through lossy compression": any(one.lossy for one in slices),
+        f"monoenergetic, at {slices[0].kev or 0:g} keV": slices[0].kev,
         "it has burned-in text": burned_in,
     }
     # Slices share their equal values, which halves a scan's size in memory and in a pickle.
@@ -216,6 +223,7 @@ def _scan(key: str, slices: list[Slice], part: int, group: Sifted, phases: int) 
         copies=tuple(
             dict.fromkeys((one.file, file) for one in slices for file in group.copies.get(one, ()))
         ),
+        positions_assumed=slices[0].position_assumed,
         image_numbers=tuple(
             one.frame + 1 if many_frames else int(one.instance_number) for one in slices
         ),

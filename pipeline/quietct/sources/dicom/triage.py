@@ -4,18 +4,19 @@ import re
 from functools import lru_cache
 
 from quietct.sources.dicom.elements import Elements, Tag
-from quietct.sources.dicom.values import code, text
+from quietct.sources.dicom.values import code, number, text
 
 DENOISED_PREFIX = "DENOISED RESEARCH"
 DERIVATION_PREFIX = "Denoised by quietct"
 
 _STORAGE = "1.2.840.10008.5.1.4.1.1."
-_CT_CLASSES = {_STORAGE + ending for ending in ("2", "2.1", "2.2")}
+_CT_CLASSES = {_STORAGE + ending for ending in ("2", "2.1", "2.2", "13.1.2")}
+_CAPTURE = _STORAGE + r"7(\.\d)?$"
 _OTHER_CLASSES = {
     r"1\.2\.840\.10008\.1\.3\.10$": "an index of files (DICOMDIR)",
     _STORAGE + r"88\.67$": "a dose report",
     _STORAGE + r"88\.": "a structured report",
-    _STORAGE + r"7(\.\d)?$": "a secondary capture",
+    _CAPTURE: "a secondary capture",
     _STORAGE + r"(128|130)\b": "a PET image",
 }
 _PROJECTION = "a projection or rendering (MIP), not a cross-section"
@@ -43,6 +44,22 @@ def why_not_ct(elements: Elements) -> str | None:
     """The reason to set an object aside, judging by its class and modality."""
     media_class, modality = code(elements, Tag.MEDIA_CLASS), text(elements, Tag.MODALITY)
     return _why_not_ct(code(elements, Tag.SOP_CLASS) or media_class, media_class, modality)
+
+
+def is_captured_ct(elements: Elements) -> bool:
+    """Whether a Secondary Capture says that it is CT. Some converters label whole scans so."""
+    sop_class = code(elements, Tag.SOP_CLASS) or code(elements, Tag.MEDIA_CLASS)
+    return bool(re.match(_CAPTURE, sop_class)) and code(elements, Tag.MODALITY) == "CT"
+
+
+def why_only_a_capture(frame: Elements) -> str | None:
+    """Such an object is a scan if it has all that a CT image must: a place, a scale and HU."""
+    placed = code(frame, Tag.POSITION) and code(frame, Tag.ORIENTATION)
+    stacked = (number(frame, Tag.FRAMES) or 1) > 1 and code(frame, Tag.SLICE_SPACING)
+    scaled = code(frame, Tag.PIXEL_SPACING) and code(frame, Tag.INTERCEPT)
+    deep = frame.get(Tag.BITS_ALLOCATED) in (b"\x10\0", b"\0\x10")
+    whole = (placed or stacked) and scaled and deep and not why_not_slice(frame)
+    return None if whole else _OTHER_CLASSES[_CAPTURE]
 
 
 def why_not_slice(frame: Elements) -> str | None:

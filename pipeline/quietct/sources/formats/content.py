@@ -10,11 +10,11 @@ from quietct.dtypes import Floats
 
 _AIR_HU = (-1100, -700)
 _MOST_VOXELS = 2**18
-_FEWEST_GREY_LEVELS = 24
+_FEWEST_GREY_LEVELS = 10
 # In noise of even 2 HU, a pixel equals both of two neighbours one time in forty.
 _FLAT_SHARE = 0.5
 # Above air, tissue lies within a tenth of 1000 HU plus its noise, and bone reaches 3000 HU.
-_WIDEST_TISSUE = 0.4
+_TISSUE_WIDTH, _TISSUE_SHARE = 0.1, 0.47
 _DENSEST_BONE = 4.5
 
 
@@ -22,7 +22,7 @@ def why_not_ct(frames: Floats) -> str | None:
     """Why these frames of a volume, (frame, y, x), are not CT, if that is plain."""
     if _is_label_map(frames):
         return "a label map or a mask: it has a few values in flat regions, and no noise"
-    if not is_in_hu(frames) and _is_emission(_values(frames)):
+    if not is_in_hu(frames) and _is_emission(frames):
         return "probably PET or a map: bright spots on an empty ground, with no level of tissue"
     return None
 
@@ -34,9 +34,9 @@ def is_in_hu(frames: Floats) -> bool:
     air = np.mean((values >= _AIR_HU[0]) & (values <= _AIR_HU[1]))
     if air > 0.01:
         return bool(high < 3100 and np.mean(values < _AIR_HU[0] - 200) < air)
-    # Scores around a mean stay above -20, and the ground of an emission scan is 0.
-    ground = np.mean(np.abs(values) < 0.02 * np.ptp(values)) > 0.3 and high > 10 * abs(middle)
-    return bool(_AIR_HU[0] < lowest < -20 and abs(middle) < 700 and not ground)
+    # Scores around a mean are fractions, and stay above -20.
+    negative = lowest < -20 or (lowest < 0 and (values == np.rint(values)).all())
+    return bool(negative and lowest > _AIR_HU[0] and abs(middle) < 700 and not _is_emission(frames))
 
 
 def _values(frames: Floats) -> Floats:
@@ -60,19 +60,42 @@ def _is_label_map(frames: Floats) -> bool:
     inner = (here > np.median(frames[:, 0, 0])) & (here > frames.min()) & (here < frames.max())
     inner &= here > _AIR_HU[1]
     flat = (here == frames[:, :-1, 1:]) & (here == frames[:, 1:, :-1])
-    return bool(np.count_nonzero(flat & inner) > _FLAT_SHARE * np.count_nonzero(inner))
+    # Noise that is fainter than one grey level leaves flat regions too, but with specks in them.
+    left, middle, right = frames[..., :-2], frames[..., 1:-1], frames[..., 2:]
+    specks = np.count_nonzero((left == right) & (middle != left))
+    count = np.count_nonzero(inner)
+    return bool(np.count_nonzero(flat & inner) > _FLAT_SHARE * count and specks < 0.02 * count)
 
 
-def _is_emission(values: Floats) -> bool:
+def _is_emission(frames: Floats) -> bool:
+    """An empty ground, and either hot spots or none of the signs of CT."""
+    values = _values(frames)
     if np.mean(values == values.max()) > 0.001:
         return False  # Cut to a window.
-    ground = np.percentile(values, 10)
-    bright = values[values > values.mean(dtype=float)] - ground
-    if not bright.size:
-        return False
-    low, level, high, peak = np.percentile(bright, [25, 50, 75, 99.8])
+    ground = np.percentile(values, 15)
+    bright = np.sort(values[values > values.mean(dtype=float)] - ground)
     # With no air in it, a CT is one level of tissue, and its noise spreads evenly about that.
-    has_ground = np.mean(values < ground + 0.15 * level) > 0.3
-    return bool(
-        has_ground and (high - low > _WIDEST_TISSUE * level or peak > _DENSEST_BONE * level)
-    )
+    if not bright.size or np.mean(values < ground + 0.15 * np.median(bright)) < 0.33:
+        return False
+    levels = bright[:: len(bright) // 64 + 1]
+    low, high = (np.searchsorted(bright, levels * (1 + way * _TISSUE_WIDTH)) for way in (-1, 1))
+    near = (high - low) / len(bright)
+    tissue, peak = levels[near.argmax()], np.percentile(bright, 99.8)
+    if peak > _DENSEST_BONE * max(tissue, np.median(bright)):
+        return True
+    return bool(near.max() < _TISSUE_SHARE) and not _has_texture_of_ct(frames, ground, tissue)
+
+
+def _has_texture_of_ct(frames: Floats, ground: float, tissue: float) -> bool:
+    """Flat regions with sharp edges, or as much noise in the dark as in the bright.
+
+    The noise of counts grows with them, and what smooths it away blurs the edges too.
+    """
+    steps = np.abs(frames[..., 2:] - frames[..., :-2]) / tissue
+    levels = (frames[..., 1:-1] - ground) / tissue
+    in_dark, in_bright = steps[np.abs(levels) < 0.25], steps[levels > 0.5]
+    if not (in_dark.size and in_bright.size):
+        return False
+    flattest, noise = np.percentile(in_bright, [25, 50])
+    sharp = flattest < 0.018 and np.percentile(steps, 99.5) > 0.3
+    return bool(sharp or np.median(in_dark) > 0.7 * noise)

@@ -10,18 +10,20 @@ from typing import IO, Any, Self
 import numpy as np
 import zarr
 from pydantic import TypeAdapter
+from upath import UPath
 from zarr.codecs import BloscCodec
 
 from quietct.dtypes import Doubles
 from quietct.errors import InputError
-from quietct.sources.files import Damaged, SourceFile, stamp_now
-from quietct.sources.findings import Cause, Series, SetAside, digest
+from quietct.sources.files import Damaged, SourceFile, locate_source, stamp_now
+from quietct.sources.findings import Cause, Series, SetAside, Skipped, digest
 from quietct.sources.formats.units import mm_per
 from quietct.sources.formats.volume_file import VolumeFile, VolumeHeader, Voxels
 from quietct.sources.geometry import Geometry
 from quietct.sources.hints import Hints
 from quietct.sources.limits import MAX_CHUNK_BYTES, check_bytes
-from quietct.storage import for_zarr, locate
+from quietct.sources.scan import Scan
+from quietct.storage import for_zarr
 
 # RFC-4 names an axis by where it runs from and to.
 _DIRECTIONS = {
@@ -29,14 +31,14 @@ _DIRECTIONS = {
     "anterior-to-posterior": (0, 1, 0), "posterior-to-anterior": (0, -1, 0),
     "inferior-to-superior": (0, 0, 1), "superior-to-inferior": (0, 0, -1),
 }  # fmt: skip
-_METADATA = ("zarr.json", ".zattrs", ".zgroup", ".zarray")
+_METADATA = ("zarr.json", ".zattrs", ".zgroup", ".zarray", ".zmetadata")
 
 
 class OmeZarr(VolumeFile):
     format, fastest_axis_first = "zarr", False
 
     def __init__(self, file: SourceFile) -> None:
-        root: Any = zarr.open(for_zarr(locate(file.url)), mode="r")
+        root: Any = zarr.open(for_zarr(locate_source(file.url)), mode="r")
         attributes = dict(root.attrs)
         multiscales = attributes.get("ome", attributes).get("multiscales")
         if not multiscales:
@@ -85,13 +87,17 @@ class OmeZarr(VolumeFile):
         cls, file: SourceFile, stream: IO[bytes] | None, head: bytes, hints: Hints
     ) -> Sequence[Any]:
         """The image at the top, or each of the numbered ones that bioformats2raw puts below it."""
-        folder, urls = locate(file.url), [file.url]
+        folder, urls = locate_source(file.url), [file.url]
         if _is_series_of_images(folder):
             numbers = sorted(int(path.name) for path in folder.iterdir() if path.name.isdigit())
             urls = [f"{file.url}/{number}" for number in numbers]
-        images = (SourceFile(url, None, 0, stamp_now(url)) for url in urls)
-        survey_image = super().survey
-        return [scan for image in images for scan in survey_image(image, None, b"", hints)]
+        found: list[Scan | Skipped] = []
+        for url in urls:
+            try:
+                found += super().survey(SourceFile(url, None, 0, stamp_now(url)), None, b"", hints)
+            except SetAside as aside:
+                found.append(Skipped(url, aside.reason, cause=aside.cause))
+        return found
 
     def read(self, frames: range) -> Voxels:
         try:
@@ -101,7 +107,7 @@ class OmeZarr(VolumeFile):
         return np.array(values, ndmin=3, copy=None)
 
     def content_digest(self) -> str:
-        folder, hashes = locate(self.files[0].url) / self._array.path, {}
+        folder, hashes = locate_source(self.files[0].url) / self._levels[0], {}
         for name in sorted(folder.fs.find(folder.path)):
             stream: Any = folder.fs.open(name)
             with stream:
@@ -110,14 +116,22 @@ class OmeZarr(VolumeFile):
         return digest(*hashes.items())
 
     def rewrite(self, path: Path, blocks: Iterable[Voxels]) -> None:
-        """The lower levels are made again, as means. Labels and other groups are left out."""
-        source = locate(self.files[0].url)
+        """The lower levels are made again, as means. Labels are copied as they are."""
+        source = locate_source(self.files[0].url)
         groups = set(map(Path, self._levels))
         for group in groups.union(*(level.parents for level in groups)):
             (path / group).mkdir(parents=True, exist_ok=True)
             for file in (source / group.as_posix() / name for name in _METADATA):
                 if file.exists():
                     (path / group / file.name).write_bytes(file.read_bytes())
+        beside = {source / "labels": path / "labels"}
+        if source.name.isdigit() and _is_series_of_images(source.parent):
+            beside |= {source.parent / name: path.parent / name for name in (*_METADATA, "OME")}
+        for theirs, ours in beside.items():
+            for name in theirs.fs.find(theirs.path):
+                copy = Path(f"{ours}{name.removeprefix(theirs.path)}")
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                theirs.fs.get_file(name, str(copy))
         full, *lower = (zarr.open_array(path / level, mode="r+") for level in self._levels)
         start = 0
         for block in blocks:
@@ -192,7 +206,7 @@ class OmeZarr(VolumeFile):
                 ).astype(small.dtype)
 
 
-def _is_series_of_images(folder: Any) -> bool:
+def _is_series_of_images(folder: UPath) -> bool:
     try:
         attributes: Any = dict(zarr.open_group(for_zarr(folder), mode="r").attrs)
         return "bioformats2raw.layout" in attributes.get("ome", attributes)

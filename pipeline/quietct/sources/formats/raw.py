@@ -1,5 +1,6 @@
 """Voxels that follow each other in a file, as NIfTI, MetaImage and NRRD store them."""
 
+import io
 import posixpath
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
@@ -27,7 +28,7 @@ from quietct.sources.limits import MAX_HEADER_BYTES, check_bytes
 
 ZLIB = 15
 OWN_MARK = "quietct: CT for research, not for diagnosis"
-_LONGEST_TEXT_HEADER = 2**22
+_LONGEST_TEXT_HEADER = 2**20
 
 
 class RawFile(VolumeFile):
@@ -109,9 +110,11 @@ class RawFile(VolumeFile):
 
 
 def header_lines(stream: IO[bytes]) -> Iterator[bytes]:
-    """The lines at the start of a file, for as long as they can be a header."""
+    """The lines at the start of a file. After each, the stream stands at the next."""
     stream.seek(0)
-    while (left := _LONGEST_TEXT_HEADER - stream.tell()) > 0 and (line := stream.readline(left)):
+    text = io.BytesIO(stream.read(_LONGEST_TEXT_HEADER))
+    for line in text:
+        stream.seek(text.tell())
         yield line
 
 

@@ -147,9 +147,11 @@ class VolumeFile(ABC):
         count, content = geometry.shape[0], self.content_digest()
         check_shape(header.volumes * count, geometry.rows, geometry.columns)
         rescale = None if header.dtype.kind == "f" else header.rescale
+        identities = [self.identity(content, geometry, order, k) for k in range(header.volumes)]
+        several = tuple(identities) if header.volumes > 1 else ()
         return [
             Scan(
-                self.identity(content, geometry, order, part),
+                identity,
                 self.format,
                 header.series,
                 geometry,
@@ -159,9 +161,9 @@ class VolumeFile(ABC):
                 ),
                 part,
                 in_hu=is_in_hu(sample),
-                storage=Storage(order, header.volumes, self.files[1:], header.placement),
+                storage=Storage(order, several, self.files[1:], header.placement),
             )
-            for part in range(header.volumes)
+            for part, identity in enumerate(identities)
         ]
 
     def check(self, hints: Hints) -> None:
