@@ -85,10 +85,21 @@ def learn(
 ) -> Model[Any]:
     """Learn a model from a slice or a volume, to look at, to save or to use on other scans.
 
-    The arguments and the errors are those of `denoise`.
+    Args:
+        hu: As for `denoise`: an array, or an image with its own geometry.
+        spacing_mm: One length for each of the array's last two or three axes, in their order.
+        method: One of `quietct.methods.NAMES`.
+        positions_mm: Where each slice lies, if the steps are uneven.
+        padding: True where a pixel is not part of the image.
+        slice_axis: The axis that counts the slices, if it is not to be found.
+        workers: The number of threads, every core by default.
+        settings: The method's own, as `quietct methods` lists them.
 
     Returns:
         The method's name and settings, and its dictionaries and noise as plain arrays.
+
+    Raises:
+        InputError: As `denoise` does.
 
     Examples:
         >>> noisy = np.random.default_rng(0).normal(40, 20, (48, 48))
@@ -112,10 +123,19 @@ def separate(
 ) -> tuple[Any, Any]:
     """Split an image into the structure layer and the noise layer that `mca` finds.
 
-    The arguments and the errors are those of `denoise`.
+    Args:
+        hu: As for `denoise`: an array, or an image with its own geometry.
+        spacing_mm: One length for each of the array's last two or three axes, in their order.
+        positions_mm: Where each slice lies, if the steps are uneven.
+        padding: True where a pixel is not part of the image.
+        slice_axis: The axis that counts the slices, if it is not to be found.
+        options: `denoise`'s `strength`, `model` and `workers`, and the settings of `mca`.
 
     Returns:
         Two images of the kind given, which add up to it. The noise layer is zero on padding.
+
+    Raises:
+        InputError: As `denoise` does.
 
     Examples:
         >>> noisy = np.random.default_rng(0).normal(40, 20, (32, 32))

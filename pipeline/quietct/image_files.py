@@ -14,6 +14,7 @@ from quietct.image import Image
 from quietct.outputs.volume_files import header_for, staged, upload, why_no_volume_file
 from quietct.parallel import thread_map
 from quietct.sources.discovery import Discovery, Location, discover
+from quietct.sources.findings import Cause
 from quietct.sources.formats import FORMATS
 from quietct.sources.formats.turning import in_blocks, stored_blocks
 from quietct.sources.formats.volume_file import VolumeFile, Voxels
@@ -59,7 +60,7 @@ def read(
     """
     hints = Hints(None if spacing_mm is None else tuple(spacing_mm), slice_axis)
     try:
-        chosen = _choose(discover([path], Selection(hints=hints)), path, scan)
+        chosen = _choose(_discover(path, Selection(hints=hints)), path, scan)
         shape = chosen.geometry.shape
         hu, padding = np.empty(shape, np.float32), np.empty(shape, np.bool_)
 
@@ -120,6 +121,13 @@ def write(image: Image, path: Location) -> None:
             upload(folder, target)
     except storage_faults() as error:
         raise InputError(f"cannot write {path}: {error}") from error
+
+
+def _discover(path: Location, selection: Selection) -> Discovery:
+    """Our own output is what is meant, where a folder holds no other scan."""
+    found = discover([path], selection)
+    ours = [one.source for one in found.skipped if one.cause is Cause.OWN_OUTPUT]
+    return discover(ours, selection) if ours and not (found.scans or found.failed) else found
 
 
 def _choose(found: Discovery, path: Location, index: int | None) -> Scan:

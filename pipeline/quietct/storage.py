@@ -8,6 +8,7 @@ import uuid
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from math import inf
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Self
 
@@ -175,11 +176,13 @@ def remove(path: UPath) -> None:
     path.fs.invalidate_cache()
 
 
-def remove_partial_files(folder: UPath) -> None:
-    """Remove what killed writers left behind."""
+def remove_partial_files(folder: UPath, before: float = inf, where: str = "") -> None:
+    """Remove what killed writers left behind by the time `before`, under the glob `where`."""
     if is_local(folder):
-        for partial in Path(folder.path).glob(_PARTIAL_FILES):
-            partial.unlink(missing_ok=True)
+        for partial in Path(folder.path).glob(where + _PARTIAL_FILES):
+            with suppress(FileNotFoundError):
+                if partial.stat().st_mtime < before:
+                    partial.unlink()
 
 
 def sync_folder(folder: Path) -> None:

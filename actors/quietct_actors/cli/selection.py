@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import wraps
 from math import inf
 from typing import Any
@@ -81,5 +82,42 @@ def selection_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     decorated: Callable[..., Any] = with_selection
     for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+_HINTS = (
+    click.option(
+        "--spacing",
+        metavar="Z Y X",
+        nargs=3,
+        type=float,
+        help="The spacing in mm of files that give none, such as plain TIFFs.",
+    ),
+    click.option(
+        "--slice-axis",
+        type=click.IntRange(0, 2),
+        metavar="N",
+        help="The axis of a volume's file that counts its slices: 0, 1 or 2, in its header's "
+        "order. [default: found from the geometry and the pixels]",
+    ),
+    click.option(
+        "--all-volumes", is_flag=True, help="Also take volumes that look like label maps or PET."
+    ),
+)
+
+
+def hint_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the options on reading volumes to the `selection`. Put it under `selection_options`."""
+
+    @wraps(command)
+    def with_hints(*args: Any, selection: Any, **options: Any) -> Any:
+        from quietct.sources.hints import Hints
+
+        hints = Hints(*map(options.pop, ("spacing", "slice_axis", "all_volumes")))
+        return command(*args, selection=replace(selection, hints=hints), **options)
+
+    decorated: Callable[..., Any] = with_hints
+    for option in reversed(_HINTS):
         decorated = option(decorated)
     return decorated

@@ -34,7 +34,7 @@ def check_nodes(inputs: Sequence[UPath], out: UPath) -> None:
         theirs = next((found.version for found in metadata.distributions(name="quietct")), None)
         if theirs != ours:
             return [f"has {f'quietct {theirs}' if theirs else 'no quietct'}, not {ours}"]
-        from quietct.storage import locate
+        from quietct.sources.files import locate_source as locate
 
         return [f"cannot see {name}" for name, path in places.items() if not locate(path).exists()]
 

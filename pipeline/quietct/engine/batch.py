@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -12,7 +12,7 @@ from itertools import islice
 from math import prod
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from threadpoolctl import threadpool_limits
 from upath import UPath
@@ -30,13 +30,16 @@ from quietct.outputs.paths import ResultPaths, is_ours
 from quietct.outputs.result import Result
 from quietct.parallel import ParallelMap, in_background
 from quietct.sources.discovery import find, find_again
-from quietct.sources.findings import Cause, Failed, digest
+from quietct.sources.files import locate_source
+from quietct.sources.findings import Cause, Failed, Skipped, digest
+from quietct.sources.hints import Hints
 from quietct.sources.scan import Scan
 from quietct.sources.selection import Selection
 from quietct.storage import Location, is_local, list_names, locate, storage_faults
 
 if TYPE_CHECKING:
     from quietct.engine.metrics import Metrics
+    from quietct.outputs.mirror import Mirror
 
 log = logging.getLogger(__name__)
 # From this much work on, processes gain more over threads than Ray takes to start. A scan's
@@ -69,6 +72,11 @@ def denoise_files(
     model: Location | None = None,
     dicom: bool = False,
     nifti: bool = False,
+    mirror: Location | None = None,
+    copy_rest: bool = False,
+    spacing_mm: Sequence[float] | None = None,
+    slice_axis: int | None = None,
+    all_volumes: bool = False,
     report: bool = True,
     series_offset: int = 1000,
     keep_private: bool = False,
@@ -90,6 +98,11 @@ def denoise_files(
         model: The path of a saved model or of a result, to use instead of learning.
         dicom: Also write a derived DICOM series.
         nifti: Also write NIfTI.
+        mirror: A folder or URL to get each scan too, at its source's path and in its format.
+        copy_rest: Also copy what is not CT to `mirror`, such as labels.
+        spacing_mm: (z, y, x), for files that give none, such as plain TIFFs.
+        slice_axis: Which axis of a volume's file counts its slices, if that is not to be found.
+        all_volumes: Also take the volumes that look like label maps or PET.
         report: Write each scan's HTML report.
         series_offset: Added to the source's series number in derived DICOM.
         keep_private: Keep private tags in derived DICOM.
@@ -118,7 +131,8 @@ def denoise_files(
     """
     if workers is not None and workers < 1:
         raise InputError(f"workers is {workers}: give 1 or more")
-    asked = {"dicom": dicom, "nifti": nifti, "report": report}
+    roots = existing([inputs] if isinstance(inputs, str | PathLike | UPath) else inputs)
+    asked = {"dicom": dicom, "mirror": mirror, "nifti": nifti, "report": report}
     recipe = Recipe.parse(
         method,
         settings | ({} if strength is None else {"strength": strength}),
@@ -126,11 +140,29 @@ def denoise_files(
         [kind for kind in asked if asked[kind]],
         series_offset=series_offset,
         keep_private=keep_private,
+        **mirror_fields(mirror, copy_rest, roots, out),
     )
-    roots = existing([inputs] if isinstance(inputs, str | PathLike | UPath) else inputs)
+    selection = Selection(
+        hints=Hints(None if spacing_mm is None else tuple(spacing_mm), slice_axis, all_volumes)
+    )
     with open_store(locate(out), Path(state) if state else None) as store:
-        batch = Batch(store, roots, recipe, retry_failed=retry_failed)
+        batch = Batch(
+            store, roots, recipe, selection, retry_failed=retry_failed, copy_rest=copy_rest
+        )
         return batch.run(lambda _: in_this_process(workers))
+
+
+def mirror_fields(
+    mirror: Location | None, copy_rest: bool, inputs: Iterable[Location], out: Location
+) -> dict[str, str]:
+    """What `Recipe.parse` needs for a mirror, if one is asked for."""
+    if not mirror:
+        if copy_rest:
+            raise InputError("there is no mirror to copy the rest to: give one")
+        return {}
+    from quietct.outputs.mirror import mirror_options
+
+    return mirror_options(mirror, inputs, out)
 
 
 @contextmanager
@@ -143,7 +175,7 @@ def existing(inputs: Iterable[Location]) -> list[UPath]:
     """The inputs as paths, or an error for the first that cannot be read."""
     paths = []
     for location in inputs:
-        paths.append(path := locate(location))
+        paths.append(path := locate_source(location))
         try:
             path.fs.info(path.path)
         except FileNotFoundError:
@@ -158,7 +190,7 @@ class Batch:
     """Discovery feeds the engine while it already works.
 
     `shard` is (I, N), to take the Ith of N shares. `on_end` is the engine's, and `on_files` hears
-    of headers as they are read.
+    of headers as they are read. `copy_rest` copies what is set aside to the recipe's mirror.
     """
 
     store: OutputStore
@@ -167,6 +199,7 @@ class Batch:
     selection: Selection = field(default_factory=Selection)
     shard: tuple[int, int] = (1, 1)
     retry_failed: bool = False
+    copy_rest: bool = False
     metrics: "Metrics | None" = None
     on_end: Callable[[Record, bool], None] = lambda *_: None
     on_files: Callable[[int], None] = lambda _: None
@@ -177,6 +210,8 @@ class Batch:
         self._size_is_known = threading.Event()
         self._superseder = Superseder(self.store, self.recipe)
         self._seen: set[str] = set()
+        mirrors = (cast("Mirror", one) for one in self.recipe.exporters if one.kind == "mirror")
+        self._mirror = next((mirror.tree(self.store.out) for mirror in mirrors), None)
 
     def run(
         self,
@@ -188,6 +223,8 @@ class Batch:
         `parallel_map` reads the headers, in place of this machine.
         """
         self.store.keep_model(self.recipe)
+        if self._mirror:
+            self._mirror.remove_partial_files(is_shared=self.shard[1] > 1)
         feeding = in_background(partial(self._feed, parallel_map))
         self._size_is_known.wait()
         if self.engine.queued:
@@ -217,6 +254,7 @@ class Batch:
     def _feed(self, parallel_map: ParallelMap | None) -> None:
         roots = {str(path).rstrip("/"): path for path in self.inputs}
         mount_of = cache(_mount_of)
+        rest: list[Skipped] = []
         try:
             for found in find(
                 self.inputs,
@@ -227,6 +265,8 @@ class Batch:
             ):
                 if not isinstance(found, Scan | Failed):
                     self._ended.set_aside[found.reason] += found.files
+                    if self.copy_rest and self._is_in_shard(found):
+                        rest.append(found)
                     for path in (
                         (found.paths or [found.source]) if found.cause is Cause.VOLUME else ()
                     ):
@@ -241,11 +281,17 @@ class Batch:
                 root = _root_of(found.source, roots)
                 mount = root and mount_of(root, nested=found.source != str(root))
                 self._submit(Job(found, self.recipe, self.store.out, mount))
+            self._size_is_known.set()
+            self._copy_the_rest(rest)
             if self.selection.takes_all:
                 self._forget_unseen(roots)
         finally:
             self.engine.close()
             self._size_is_known.set()
+
+    def _copy_the_rest(self, rest: list[Skipped]) -> None:
+        if self._mirror:
+            self._seen.update(map(self.engine.refuse, self._mirror.copy_the_rest(rest)))
 
     def _submit(self, job: Job) -> None:
         self._seen.add(job.key)
@@ -255,10 +301,15 @@ class Batch:
             if self._voxels >= ARCHIVE_VOXELS:
                 self._size_is_known.set()
 
-    def _is_in_shard(self, found: Scan | Failed) -> bool:
+    def _is_in_shard(self, found: Scan | Failed | Skipped) -> bool:
         """A series keeps its share wherever it lies, and however many of its files have come."""
         index, count = self.shard
-        name = (found.series and found.series.series_uid) or found.identity
+        if isinstance(found, Skipped):
+            name = found.source
+        elif isinstance(found, Scan) and found.storage and found.storage.identities:
+            name = found.storage.identities[0]  # One file of a mirror needs all of them.
+        else:
+            name = (found.series and found.series.series_uid) or found.identity
         return int(digest(name), 16) % count == index % count
 
     def _scan_ended(self, record: Record, is_new: bool) -> None:

@@ -136,5 +136,7 @@ class Job:
 
     @cached_property
     def _asked(self) -> dict[Exporter, str | None]:
-        implied = [find_exporter("nifti", {})] if self.scan.format == "nifti" else []
+        # A NIfTI source comes back as NIfTI without asking, unless a mirror sees to that.
+        mirrored = any(one.kind == "mirror" for one in self.recipe.exporters)
+        implied = [] if mirrored or self.scan.format != "nifti" else [find_exporter("nifti", {})]
         return {one: one.refusal(self.scan) for one in (*self.recipe.exporters, *implied)}

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 # Each is imported when it is asked for, since their libraries are slow to load.
 EXPORTERS = {
     "dicom": "quietct.outputs.dicom:DicomExporter",
+    "mirror": "quietct.outputs.mirror:Mirror",
     "nifti": "quietct.outputs.nifti:NiftiExporter",
     "report": "quietct.outputs.report:ReportExporter",
 }
@@ -160,6 +161,11 @@ def finish_export(
         fingerprint=fingerprint,
     )
     _write_record(exporter, ResultPaths(job.out, name), record)
+
+
+def forget_export(exporter: Exporter, paths: ResultPaths) -> None:
+    """Say that an export's files have been replaced by another result's."""
+    remove(_record_file(exporter, paths))
 
 
 def damaged_exports(paths: ResultPaths) -> dict[str, str]:

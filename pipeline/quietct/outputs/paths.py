@@ -115,6 +115,11 @@ class StatePaths:
         return self.root / "exports"
 
     @property
+    def claims(self) -> UPath:
+        """Which files of a mirror were written from this OUT."""
+        return self.root / "claims"
+
+    @property
     def service(self) -> ServicePlaces:
         return ServicePlaces(*(self.root / name for name in ServicePlaces._fields))
 

@@ -9,7 +9,7 @@ import click
 
 from quietct.methods import DEFAULT, NAMES
 from quietct_actors.cli.assignments import set_option
-from quietct_actors.cli.selection import selection_options
+from quietct_actors.cli.selection import hint_options, selection_options
 
 if TYPE_CHECKING:
     from quietct.sources.selection import Selection
@@ -31,6 +31,12 @@ def _shard(text: str) -> tuple[int, int]:
 @click.option("--model", metavar="PATH", help="Use the dictionaries of a saved model or a result.")
 @click.option("--dicom", is_flag=True, help="Also write a derived DICOM series.")
 @click.option("--nifti", is_flag=True, help="Also write NIfTI.")
+@click.option(
+    "--mirror",
+    metavar="DIR",
+    help="Also write each scan under DIR, at its source's path and in its source's format.",
+)
+@click.option("--copy-rest", is_flag=True, help="Also copy labels and other files to the mirror.")
 @click.option("--no-report", is_flag=True, help="Leave out the HTML reports.")
 @click.option(
     "--series-offset",
@@ -42,6 +48,7 @@ def _shard(text: str) -> tuple[int, int]:
 )
 @click.option("--keep-private", is_flag=True, help="Keep private tags in derived DICOM.")
 @selection_options
+@hint_options
 @click.option("--retry-failed", is_flag=True, help="Try again the scans that had bad input.")
 @click.option(
     "--allow-bad-input",
@@ -92,6 +99,8 @@ def denoise(
     model: str | None,
     dicom: bool,
     nifti: bool,
+    mirror: str | None,
+    copy_rest: bool,
     no_report: bool,
     series_offset: int,
     keep_private: bool,
@@ -112,11 +121,12 @@ def denoise(
     from quietct_actors.cli.lifetime import running_ray
 
     with running_ray():
+        from quietct.engine.batch import mirror_fields
         from quietct.engine.job import Recipe
         from quietct_actors.cli.batch import run_batch
         from quietct_actors.cluster.connection import Cluster
 
-        asked = {"dicom": dicom, "nifti": nifti, "report": not no_report}
+        asked = {"dicom": dicom, "mirror": mirror, "nifti": nifti, "report": not no_report}
         recipe = Recipe.parse(
             method,
             settings | ({} if strength is None else {"strength": strength}),
@@ -124,6 +134,7 @@ def denoise(
             [kind for kind in asked if asked[kind]],
             series_offset=series_offset,
             keep_private=keep_private,
+            **mirror_fields(mirror, copy_rest, inputs, out),
         )
         ended = run_batch(
             inputs,
@@ -134,6 +145,7 @@ def denoise(
             metrics_port,
             selection=selection,
             shard=shard,
+            copy_rest=copy_rest,
             retry_failed=retry_failed,
         )
     allowed = {"bad input"} if allow_bad_input else set()

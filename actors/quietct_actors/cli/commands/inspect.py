@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from quietct_actors.cli.selection import selection_options
+from quietct_actors.cli.selection import hint_options, selection_options
 
 if TYPE_CHECKING:
     from quietct.sources.scan import Scan
@@ -26,6 +26,7 @@ _START_SECONDS = 2
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @selection_options
+@hint_options
 def inspect(inputs: tuple[str, ...], as_json: bool, selection: "Selection") -> None:
     """List the scans that `denoise` would take, what it would set aside, and what it would cost."""
     from joblib import cpu_count

@@ -1,0 +1,226 @@
+"""A data set goes in, and the same data set comes out denoised."""
+
+import gzip
+import shutil
+import zipfile
+
+import nibabel
+import numpy as np
+import pydicom
+import pytest
+import SimpleITK
+import tifffile
+import zarr
+from numpy.testing import assert_allclose, assert_array_equal
+
+import quietct
+from quietct.outputs import mirror_tree
+from quietct.outputs.exporter import damaged_exports
+from quietct.outputs.paths import ResultPaths, result_names
+from quietct.storage import locate
+from tests.sources.making import body, enhanced, save, series
+from tests.sources.test_volumes import (
+    OBLIQUE,
+    labels,
+    save_bioformats,
+    save_itk,
+    save_nifti,
+    save_zarr,
+)
+
+
+def ct(seed=0):
+    return body(5, 32, 32, seed)
+
+
+def denoised(hu, spacing_mm=(2, 0.5, 0.75)):
+    return quietct.denoise(hu, spacing_mm, "wiener")
+
+
+def files(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "in").mkdir()
+    return tmp_path / "in"
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return tmp_path / "mirror"
+
+
+@pytest.fixture
+def run(tmp_path, source, copy):
+    def run(inputs=source, failures=0, **options):
+        usual = {"method": "wiener", "mirror": copy, "report": False, "state": tmp_path / "state"}
+        ended = quietct.denoise_files(inputs, tmp_path / "out", **usual | options)
+        assert len(ended.failed) == failures, ended.failed
+        return ended
+
+    return run
+
+
+def test_a_training_set_comes_out_whole(source, copy, run, caplog):
+    for folder in ("imagesTr", "labelsTr"):
+        (source / folder).mkdir()
+    cases = {
+        "plain": nibabel.Nifti1Image(ct().T, OBLIQUE * [1, 1, -1, 1]),
+        "slices_first": nibabel.Nifti1Image(ct(1), np.diag([0.8, 0.8, -5, 1])[:, [2, 1, 0, 3]]),
+        "unit": nibabel.Nifti2Image((ct(2).T + 1100) / 2000, np.eye(4)),
+        "scaled": nibabel.Nifti1Image(ct(3).T / 1.0, np.eye(4), dtype="uint16"),
+        "phases": nibabel.Nifti1Image(np.stack([ct(4), ct(5)]).T, np.eye(4)),
+    }
+    cases["plain"].header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", b"kept"))
+    for name, image in cases.items():
+        image.to_filename(source / "imagesTr" / f"{name}.nii.gz")
+    shutil.copy(source / "imagesTr" / "plain.nii.gz", source / "imagesTr" / "twin.nii.gz")
+    save_nifti(source / "labelsTr" / "plain.nii.gz", labels([2, 1, -1]))
+    (source / "dataset.json").write_text("{}")
+
+    run()
+    assert files(copy).keys() == {name for name in files(source) if "imagesTr" in name}
+    assert "labelsTr/plain.nii.gz: a label map" in caplog.text
+    for path in (source / "imagesTr").iterdir():
+        theirs, ours = nibabel.load(path), nibabel.load(copy / "imagesTr" / path.name)
+        header = slice(theirs.dataobj.offset)
+        assert (
+            gzip.decompress(files(copy)[f"imagesTr/{path.name}"])[header]
+            == gzip.decompress(path.read_bytes())[header]
+        )
+        before, after = (image.get_fdata() for image in (theirs, ours))
+        spacing = theirs.header.get_zooms()[:3]
+        if "slices_first" not in path.name:
+            before, after, spacing = before.T, after.T, spacing[::-1]
+        expected = [denoised(hu, spacing) for hu in before.reshape(-1, 5, 32, 32)]
+        step = 1e-4 if "unit" in path.name else theirs.dataobj.slope
+        expected = (
+            np.clip(expected, before.min(), before.max()) if "scaled" in path.name else expected
+        )
+        assert_allclose(after.ravel(), np.ravel(expected), atol=0.6 * step + 1e-3 * np.std(before))
+
+    images = files(copy)
+    run(copy_rest=True)
+    assert files(copy) == files(source) | images
+    times = {path: path.stat().st_mtime_ns for path in copy.rglob("*")}
+    run(copy_rest=True)
+    assert times == {path: path.stat().st_mtime_ns for path in copy.rglob("*")}
+
+
+def test_each_format_comes_back_as_it_was(source, copy, run):
+    names = [
+        "a.mha",
+        "b.mha",
+        "c.mhd",
+        "d.mhd",
+        "e.nrrd",
+        "f.nrrd",
+        "g.nhdr",
+        "h.nhdr",
+        "i.tif",
+        "j.tif",
+    ]
+    for seed, name in enumerate(names):
+        save_itk(source / name, ct(seed), None if "tif" in name else OBLIQUE, packed=seed % 2 == 1)
+    (source / "stack").mkdir()
+    for z, image in enumerate(ct(10)):
+        tifffile.imwrite(source / "stack" / f"{z}.tif", image)
+    save_zarr(source / "k.ome.zarr", ct(11), factors=[{"x": 2, "y": 2, "z": 2}])
+    save_bioformats(source / "l.zarr", [ct(12)])
+    run(spacing_mm=(2, 0.5, 0.75))
+    assert files(copy).keys() == files(source).keys()
+    for seed, name in enumerate(names):
+        theirs, ours = SimpleITK.ReadImage(source / name), SimpleITK.ReadImage(copy / name)
+        for part in ("GetOrigin", "GetSpacing", "GetDirection", "GetPixelID"):
+            assert getattr(ours, part)() == pytest.approx(getattr(theirs, part)())
+        assert_array_equal(SimpleITK.GetArrayFromImage(ours), np.rint(denoised(ct(seed))))
+    stack = [tifffile.imread(copy / "stack" / f"{z}.tif") for z in range(5)]
+    assert_array_equal(stack, np.rint(denoised(ct(10))))
+    assert_array_equal(quietct.read(copy / "l.zarr"), np.rint(denoised(ct(12))))
+    root = zarr.open_group(copy / "k.ome.zarr")
+    full, half = (root[one["path"]][:] for one in root.attrs["ome"]["multiscales"][0]["datasets"])
+    assert_array_equal(full, np.rint(denoised(ct(11))))
+    assert_allclose(
+        half, full.reshape(5, 16, 2, 16, 2).mean(axis=(0, 2, 4))[None].repeat(2, 0), atol=40
+    )
+
+
+def test_dicom_keeps_its_folders_and_names_and_a_zip_becomes_a_folder(tmp_path, source, copy, run):
+    save(source / "Doe" / "CT", series(ct())[::-1], "IM{}")
+    save(source / "again", series(ct())[:2], "IM{}")
+    save(source, [enhanced(ct(1).clip(-1024), PatientID="b")], "frames{}.dcm")
+    with zipfile.ZipFile(source / "c.zip", "w") as packed:
+        packed.writestr("notes.txt", "kept")
+        for path in save(tmp_path / "c", series(ct(2), PatientID="c")):
+            packed.write(path, f"../s/{path.name}")
+    run(dicom=True, copy_rest=True)
+    expected = [*(f"Doe/CT/IM{z}" for z in range(5)), "again/IM0", "again/IM1", "c/notes.txt"]
+    expected += [name for z in range(5) for name in (f"frames0_{z + 1:05}.dcm", f"c/s/{z:03}.dcm")]
+    assert files(copy).keys() == set(expected)
+    theirs, ours = (pydicom.dcmread(root / "Doe/CT/IM1") for root in (source, copy))
+    assert ours.SourceImageSequence[0].ReferencedSOPInstanceUID == theirs.SOPInstanceUID
+    assert set(files(copy).values()) - {b"kept"} <= set(files(tmp_path / "out").values())
+
+
+def test_it_is_added_later_repaired_and_follows_the_settings(tmp_path, source, copy, run):
+    path = save_nifti(source / "a.nii", ct())
+    run(mirror=None)
+    [name] = result_names(out := locate(tmp_path / "out"))
+    made = (out / f"{name}.ome.zarr" / "zarr.json").stat().st_mtime_ns
+    run(path)
+    first = files(copy)
+    assert list(first) == ["a.nii"]
+    run(strength=2)
+    assert files(copy) != first
+    assert not damaged_exports(ResultPaths(out, name))
+    run()
+    assert files(copy) == first
+    (copy / "a.nii").write_bytes(b"cut")
+    assert list(damaged_exports(ResultPaths(out, name))) == [str(copy / "a.nii")]
+    shutil.rmtree(copy)
+    run()
+    assert files(copy) == first
+    assert (out / f"{name}.ome.zarr" / "zarr.json").stat().st_mtime_ns == made
+    save_nifti(path, ct(1))
+    run()
+    assert_array_equal(quietct.read(copy), np.rint(denoised(ct(1))))
+
+
+def test_no_file_of_the_user_s_is_replaced(source, copy, run):
+    save_nifti(source / "a.nii", ct())
+    save_nifti(source / "b.nii", ct(1))
+    (source / "notes.txt").write_text("new")
+    copy.mkdir()
+    for name in ("a.nii", "notes.txt"):
+        (copy / name).write_text("mine")
+    assert all("in the way" in one.reason for one in run(failures=2, copy_rest=True).failed)
+    assert [files(copy)[name] for name in ("a.nii", "notes.txt")] == [b"mine"] * 2
+    (copy / "a.nii").unlink()
+    (copy / "b.nii").write_text("edited")
+    run(failures=1, strength=2)
+    assert files(copy)["b.nii"] == b"edited"
+    for place in (source, source / "denoised"):
+        with pytest.raises(quietct.InputError, match="lies in the input"):
+            run(mirror=place)
+    with pytest.raises(quietct.InputError, match="own folder"):
+        run(source / "a.nii", mirror=source)
+
+
+def test_what_a_stopped_run_wrote_is_still_known_as_ours(source, copy, run, monkeypatch):
+    save(source / "s", series(ct()))
+    copy_file = mirror_tree.copy_file
+
+    def stop_at_the_third(file, target):
+        if target.name == "002.dcm":
+            (target.parent / ".quietct-0.tmp").write_bytes(b"half")
+            raise quietct.InputError("stopped")
+        copy_file(file, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(mirror_tree, "copy_file", stop_at_the_third)
+        run(failures=1)
+    run(strength=2)
+    assert files(copy).keys() == files(source).keys()
+    assert len(quietct.read(copy).hu) == 5
