@@ -5,6 +5,7 @@ spectrum and back-projected, which gives whole streaks. Each place is then scale
 was measured there, so the prediction decides only which way the streaks run.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 from zlib import crc32
@@ -75,55 +76,51 @@ class DoseLowering:
 
     def apply(self, volume: Volume, slices: range) -> Floats:
         """`slices` at the lower dose. They do not depend on how a scan is divided among calls."""
-        parts = []
-        for start in slices[::LANES]:
-            for slab, hu in read_slabs(volume, range(start, min(start + LANES, slices.stop)), 0):
-                lowered = self._added(slab)
-                lowered += hu
-                np.clip(
-                    lowered, np.minimum(hu, self.limits[0]), np.maximum(hu, self.limits[1]), lowered
-                )
-                np.copyto(lowered, hu, where=slab.padding | self._saturated(slab))
-                parts.append(lowered)
-        return np.concatenate(parts)
+        return np.concatenate(
+            [self._lowered(volume, slices[k : k + LANES]) for k in range(0, len(slices), LANES)]
+        )
 
-    def _saturated(self, slab: Slab) -> Mask:
-        """Where a pixel and its eight neighbours all lie at a limit, so far beyond it."""
-        inside: Mask = np.isin(slab.hu, self.limits)
+    def _lowered(self, volume: Volume, slices: range) -> Floats:
+        slabs, parts = zip(*read_slabs(volume, slices, halo=0), strict=True)
+        hu, (low, high) = np.concatenate(parts), self.limits
+        lowered = np.clip(hu + self._added(slabs), np.minimum(hu, low), np.maximum(hu, high))
+        # A pixel whose neighbours all lie at a limit too is far beyond it.
+        saturated = (hu == low) | (hu == high)
         for axis in (1, 2):
-            inside &= np.roll(inside, 1, axis) & np.roll(inside, -1, axis)
-        return inside
+            saturated &= np.roll(saturated, 1, axis) & np.roll(saturated, -1, axis)
+        return np.where(saturated | np.concatenate([slab.padding for slab in slabs]), hu, lowered)
 
-    def _added(self, slab: Slab) -> Floats:
-        count, height, width = slab.hu.shape
+    def _added(self, slabs: Sequence[Slab]) -> Floats:
+        """The noise of up to `LANES` slices, which are back-projected side by side."""
+        _, height, width = slabs[0].hu.shape
         views = PREDICTED_VIEWS * max(2, round(max(height, width) / 2 / PREDICTED_VIEWS))
         rays = fft.next_fast_len(int(RAYS_A_PIXEL * np.hypot(height, width)) + 4, real=True)
         # The views that share a prediction lie to both sides of it.
         angles = view_angles(views) - np.pi * (1 / PREDICTED_VIEWS - 1 / views) / 2
         response, powers = self._response(angles, rays)
         cell = CELL * 2**self.noise.halvings
-        filtered, gains = np.zeros((LANES, views, rays), np.float32), []
-        for lane, white in enumerate(self._white_noise(slab, (views, rays))):
-            _, field = self.noise.measure(slab.hu[lane], slab.padding[lane])
-            variances, gain = self._weights(field, slab.padding[lane], powers)
-            spreads = np.sqrt(variances / views) @ _stretch(
-                variances.shape[1], rays, RAYS_A_PIXEL * cell
-            )
-            white *= np.repeat(spreads, views // PREDICTED_VIEWS, axis=0)
-            filtered[lane] = fft.irfft(fft.rfft(white) * response, rays)
-            gains.append(gain)
-        added = np.empty((count, height, width), np.float32)
+        filtered, gains = np.zeros((LANES, views, rays), np.float32), list[Floats]()
+        for slab in slabs:
+            whites = self._white_noise(slab, (views, rays))
+            for image, padding, white in zip(slab.hu, slab.padding, whites, strict=True):
+                variances, gain = self._weights(image, padding, powers)
+                to_rays = _stretch(variances.shape[1], rays, RAYS_A_PIXEL * cell)
+                spreads = np.sqrt(variances / views) @ to_rays
+                weighted = white * np.repeat(spreads, views // PREDICTED_VIEWS, axis=0)
+                filtered[len(gains)] = fft.irfft(fft.rfft(weighted) * response, rays)
+                gains.append(gain)
+        added = np.empty((len(gains), height, width), np.float32)
         steps = RAYS_A_PIXEL * np.cos(angles), RAYS_A_PIXEL * np.sin(angles)
         back_project(np.moveaxis(filtered, 0, -1).copy(), *steps, added)
-        down, across = (
-            _stretch(*each, cell) for each in zip(gains[0].shape, (height, width), strict=True)
-        )
+        rows, columns = gains[0].shape
+        down, across = _stretch(rows, height, cell), _stretch(columns, width, cell)
         for image, gain in zip(added, gains, strict=True):
             image *= down.T @ gain @ across
         return added
 
-    def _weights(self, field: Field, padding: Mask, powers: Floats) -> tuple[Floats, Floats]:
+    def _weights(self, image: Floats, padding: Mask, powers: Floats) -> tuple[Floats, Floats]:
         """The (view, ray) variances to back-project, and the gain of each cell after that."""
+        _, field = self.noise.measure(image, padding)
         grid, scale = field.whole.shape, self.noise.scale
         density = np.zeros(grid, np.float32)
         if scale:
