@@ -18,7 +18,8 @@ autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
 # The docstrings give shapes and units, which say more than the annotations do.
 autodoc_typehints = "none"
-napoleon_use_ivar = True
+napoleon_use_ivar, napoleon_attr_annotations = True, False
+default_role = "py:obj"
 
 html_theme = "furo"
 html_title = f"quietct {release}"

@@ -29,7 +29,7 @@ class Archive:
     def __init__(self, folder):
         paths = write_series(folder, 1, 2, 5) + write_series(folder, 2, 2, day="20260311")
         self.images = [pydicom.dcmread(path) for path in paths]
-        self.sent, self.tamper = [], lambda image: image
+        self.sent, self.tamper, self.failing = [], lambda image: image, ()
 
     def select(self, keys):
         def matches(image):
@@ -88,6 +88,8 @@ def by_web(archive):
             url = urlsplit(self.path)
             steps, query = url.path.split("/")[1:], parse_qs(url.query)
             keys = {name: [uid] for name, uid in zip(UIDS.values(), steps[1::2], strict=False)}
+            if len(steps) % 2 and any(url.path.endswith(end) for end in archive.failing):
+                return self.send_error(500)
             if len(steps) % 2:
                 keys["StudyDate"] = query.get("StudyDate", [""])[0]
                 matches = list(archive.find([*UIDS][len(steps) // 2], keys))
@@ -121,7 +123,6 @@ def by_web(archive):
 @pytest.fixture(params=[by_dimse, by_web])
 def pacs(request, tmp_path, monkeypatch):
     monkeypatch.setenv("QUIETCT_DICOMWEB_TOKEN", "secret")
-    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=lambda seconds: None))
     archive = Archive(tmp_path / "in")
     archive.address, server = request.param(archive)
     yield archive
@@ -163,6 +164,14 @@ def test_an_image_that_is_cut_off_does_not_count(pacs, tmp_path, cut_at):
 
     pacs.tamper = cut
     pull(pacs.address, tmp_path / "out", "--all", status=1)
+    assert pulled(tmp_path / "out") == {"1.2.3.2.2": 3}
+
+
+@only(by_web)
+def test_queries_that_fail_on_one_study_do_not_stop_the_others(pacs, tmp_path):
+    pacs.failing = "/1.2.3.1/series", "/instances"
+    said = pull(pacs.address, tmp_path / "out", "--all", status=1).stderr
+    assert "study A1 of 20260310: only 0 series are listed: it answered HTTP 500" in said
     assert pulled(tmp_path / "out") == {"1.2.3.2.2": 3}
 
 

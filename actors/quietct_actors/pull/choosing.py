@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from math import inf
 
 from quietct.sources.dicom import triage
 from quietct.sources.findings import Series
 from quietct.sources.selection import Selection
-from quietct_actors.network.faults import RefusalError
-from quietct_actors.pull.pacs import Answer, Match, Pacs, RemoteSeries, describe_study, retried
+from quietct_actors.pull.pacs import Answer, Match, Pacs, RemoteSeries, describe_study, find_or_cut
 from quietct_actors.pull.query import Dates, Key
 from quietct_actors.pull.studies import StudySearch, day_of
 
@@ -55,7 +55,11 @@ class Plan:
 
 class Planner:
     def __init__(self, pacs: Pacs, request: Request) -> None:
-        self._find, self._search, self._request = retried(pacs.find), StudySearch(pacs), request
+        self._find, self._search, self._request = (
+            partial(find_or_cut, pacs),
+            StudySearch(pacs),
+            request,
+        )
         self._plan = Plan()
 
     def plan(self, progress: Callable[[Collection[Match]], Iterable[Match]] = iter) -> Plan:
@@ -123,10 +127,7 @@ class Planner:
                     yield study, key.series_uid
 
     def _studies_holding(self, series_uid: str) -> set[str]:
-        try:
-            answer = self._find("SERIES", {"StudyInstanceUID": "", "SeriesInstanceUID": series_uid})
-        except RefusalError as error:
-            answer = Answer([], str(error))
+        answer = self._find("SERIES", {"StudyInstanceUID": "", "SeriesInstanceUID": series_uid})
         if answer.cut and not answer.matches:
             self._plan.doubts.append(
                 "The PACS finds a series only within its study: "
@@ -142,15 +143,11 @@ class Planner:
         return ("CT" in modalities or not modalities) and not by_description.why_not_series(labels)
 
     def _series_of(self, study: Match, listed: set[str]) -> list[RemoteSeries]:
-        try:
-            answer = self._list_series(study)
-        except RefusalError as error:
-            self._plan.faults.append(f"{describe_study(study)}: {error}")
-            return []
+        answer = self._list_series(study)
         found = {one["SeriesInstanceUID"]: one for one in answer.matches}
         name = describe_study(study)
         if answer.cut:
-            self._plan.faults.append(f"{name}: the PACS lists only {len(found)} of its series")
+            self._plan.faults.append(f"{name}: only {len(found)} series are listed: {answer.cut}")
         self._plan.faults += [f"{name} has no series {uid}" for uid in listed - {"", *found}]
         ours = (RemoteSeries(study, found[uid]) for uid in found if listed & {"", uid})
         return sorted(ours, key=lambda one: (one.series.count("SeriesNumber"), one.uids))
@@ -159,12 +156,13 @@ class Planner:
         keys = _OF_SERIES | {"StudyInstanceUID": study["StudyInstanceUID"]}
         answer, stated = self._find("SERIES", keys), study.count("NumberOfStudyRelatedSeries")
         count = len(answer.matches)
-        if not answer.cut and (count >= stated if stated else count != self._search.cap):
+        if not answer.cut and (count >= stated if stated else 0 < count != self._search.cap):
             return answer
         # Dose reports, screen captures and the like may be what fills the answer.
         only_ct = self._find("SERIES", keys | {"Modality": "CT"})
+        cut = only_ct.cut or answer.cut or "the PACS caps its answers, or has lost some"
         is_whole = len(only_ct.matches) < count and not only_ct.cut
-        return Answer(answer.matches + only_ct.matches, None if is_whole else "capped")
+        return Answer(answer.matches + only_ct.matches, None if is_whole else cut)
 
     def _judge(self, one: RemoteSeries) -> tuple[str | None, list[Match]]:
         """The reason to leave a series, and the images that the PACS described."""
@@ -192,10 +190,7 @@ class Planner:
 
     def _images(self, one: RemoteSeries, **keys: str) -> Answer:
         """Each with its series' labels."""
-        try:
-            answer = self._find("IMAGE", _OF_IMAGES | one.keys | keys)
-        except RefusalError as error:
-            return Answer([], str(error))
+        answer = self._find("IMAGE", _OF_IMAGES | one.keys | keys)
         given = ({tag: v for tag, v in image.elements.items() if v} for image in answer.matches)
         return Answer([Match(one.series.elements | own) for own in given], answer.cut)
 

@@ -131,11 +131,14 @@ class _Connection:
         self._dimse, self._link = dimse, dimse.link
         self._stack, self._message_ids = ExitStack(), count()
         self._open: Association | None = None
+        self._our_host, self._has_answered = "", False
 
     def find(self, level: Level, keys: Mapping[str, str]) -> Answer:
         *pending, (status, _) = self._send(FIND, _identifier(level, keys))
         matches = [_match(match) for _, match in pending if match is not None]
-        code = status.get("Status")
+        if (code := status.get("Status")) is None and not self._has_answered:
+            raise PeerError(f"it gave no answer to a query: does it know {self._link.ae_title}?")
+        self._has_answered = True
         if code and code >> 8 in _TOO_MANY:
             _, meaning = QR_FIND_SERVICE_CLASS_STATUS.get(code, ("", "unknown"))
             return Answer(matches, f"it answered {code:04X} ({meaning})")
@@ -195,7 +198,8 @@ class _Connection:
             if not dimse.service and status.get("Status"):
                 raise PeerError(f"it sent nothing: it must have {entry}, and reach that port")
         if failed:
-            raise PeerError(f"it failed to send {failed}")
+            other = ", which --move may get" if service == GET else ""
+            raise PeerError(f"it failed to send {failed}{other}")
         meanings = QR_MOVE_SERVICE_CLASS_STATUS if service == MOVE else QR_GET_SERVICE_CLASS_STATUS
         check_status(status, meanings)
         return sent

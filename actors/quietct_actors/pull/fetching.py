@@ -13,7 +13,7 @@ from quietct.sources.selection import Selection
 from quietct_actors.network.faults import PeerError, RefusalError, UnreachableError
 from quietct_actors.pull.choosing import why_not_sample
 from quietct_actors.pull.folder import Download, PullFolder
-from quietct_actors.pull.pacs import Pacs, RemoteSeries, retried
+from quietct_actors.pull.pacs import Pacs, RemoteSeries, find_or_cut, retried
 
 # A PACS that waits much longer for an image to be taken may give up.
 _LONGEST_STALL_S = 5.0
@@ -55,10 +55,10 @@ class Outcome:
 
 def missing_images(pacs: Pacs, folder: PullFolder, series: RemoteSeries) -> int | None:
     """How many images of a series are not in the folder yet, or None if nobody can tell."""
-    held, count = folder.images_held(series), series.stated_images
-    if not count:
-        with suppress(RefusalError):
-            count = len(retried(_list_images)(pacs, series))
+    held, count = (
+        folder.images_held(series),
+        series.stated_images or len(_list_images(pacs, series)),
+    )
     return max(count - held, 0) if count else (0 if held else None)
 
 
@@ -158,8 +158,5 @@ def _complete(pacs: Pacs, download: Download) -> None:
 
 
 def _list_images(pacs: Pacs, series: RemoteSeries) -> list[str]:
-    try:
-        matches = pacs.find("IMAGE", series.keys | {"SOPInstanceUID": ""}).matches
-    except RefusalError:
-        return []
-    return list(dict.fromkeys(image["SOPInstanceUID"] for image in matches))
+    images = find_or_cut(pacs, "IMAGE", series.keys | {"SOPInstanceUID": ""}).matches
+    return list(dict.fromkeys(image["SOPInstanceUID"] for image in images))

@@ -11,7 +11,7 @@ from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponen
 from quietct.sources.dicom import values
 from quietct.sources.dicom.elements import Elements
 from quietct_actors.network.addresses import Peer, Url
-from quietct_actors.network.faults import PeerError, RefusalError
+from quietct_actors.network.faults import PeerError, RefusalError, UnreachableError
 from quietct_actors.network.tls import Tls
 
 Level = Literal["STUDY", "SERIES", "IMAGE"]
@@ -113,6 +113,16 @@ class Pacs(Protocol):
         """
 
     def close(self) -> None: ...
+
+
+def find_or_cut(pacs: Pacs, level: Level, keys: Mapping[str, str]) -> Answer:
+    """A query that fails, as on one damaged study, has no matches. Only a lost PACS raises."""
+    try:
+        return retried(pacs.find)(level, keys)
+    except UnreachableError:
+        raise
+    except PeerError as error:
+        return Answer([], str(error))
 
 
 def describe_study(study: Match) -> str:

@@ -138,7 +138,7 @@ def _connect(link: Link, receiver: Receiver, stack: ExitStack) -> list[Pacs]:
 
 def _list(lacking: _Lacking, plan: Plan) -> None:
     for series, count in lacking:
-        doubt = "" if series.is_described else ", unless its first image rules it out"
+        doubt = "" if series.is_described else ", to be judged by one image"
         _show(
             f"have   {series}" if count == 0 else f"fetch  {series}: {describe_count(count)}{doubt}"
         )
