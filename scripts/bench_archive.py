@@ -17,6 +17,8 @@ from tables import print_table
 
 import quietct
 
+ON_RAY = "--address", "local"
+
 
 def seconds_in_memory(volumes):
     """For each volume, on one core, once compiled."""
@@ -30,8 +32,10 @@ def seconds_in_memory(volumes):
 def long_scans(hu, folder, scans=16):
     archive = write_archive(folder / "in", [hu] * scans)
     ideal = seconds_in_memory([hu] * 2) * scans
-    one, two = (measure_run(archive, folder / f"out{n}", "--workers", n).seconds for n in (1, 2))
-    bare = measure_run(archive, folder / "bare", "--workers", 2, "--no-report").seconds
+    one, two = (
+        measure_run(archive, folder / f"out{n}", *ON_RAY, "--workers", n).seconds for n in (1, 2)
+    )
+    bare = measure_run(archive, folder / "bare", *ON_RAY, "--workers", 2, "--no-report").seconds
     again, start_up = (
         min(measure_run(inputs, folder / "out2").seconds for _ in range(3))
         for inputs in (archive, archive / "1")
@@ -46,6 +50,18 @@ def long_scans(hu, folder, scans=16):
     print(f"each scan: {2 * two / scans:.1f} core-seconds, {written / scans / 1e6:.0f} MB written")
 
 
+def executors(hu, folder):
+    """Both executors on one slice and on a few scans, which says when Ray repays its start."""
+    jobs = {"1 slice": [hu[len(hu) // 2 :][:1]], "1 scan": [hu], "4 scans": [hu] * 4}
+    rows = []
+    for name, volumes in jobs.items():
+        archive = write_archive(folder / name, volumes)
+        here = min(measure_run(archive, folder / f"{name} {n}").seconds for n in range(2))
+        on_ray = measure_run(archive, folder / f"{name} on Ray", *ON_RAY).seconds
+        rows.append((name, f"{here:.2f}", f"{on_ray:.2f}"))
+    print_table("Seconds for the whole command", ["", "In its own process", "On Ray"], rows)
+
+
 def short_scans(hu, folder, scans=200):
     volumes = [hu[n % (len(hu) - 20) :][:20] for n in range(scans)]
     archive = write_archive(folder / "in", volumes)
@@ -53,7 +69,7 @@ def short_scans(hu, folder, scans=200):
     # Cores that share a cache, or a physical core, are each slower when both are busy.
     with ProcessPoolExecutor(2) as pool:
         crowded = min(pool.map(seconds_in_memory, [sample] * 2)) * scans
-    two = measure_run(archive, folder / "out", "--workers", 2).seconds
+    two = measure_run(archive, folder / "out", *ON_RAY, "--workers", 2).seconds
     print(f"{scans} scans of 20 slices: {ideal:.1f} s in memory, {two:.1f} s on two workers")
     print(f"for each core, against in memory: {ideal / (2 * two):.0%}")
     print(f"the same, against that call on both cores at once: {crowded / (2 * two):.0%}")
@@ -82,7 +98,7 @@ def counts(hu, folder):
         archive, out = folder / f"in{scans}", folder / f"out{scans}"
         write_archive(archive, [hu[:1, 240:256, 240:256]] * scans)
         return {
-            "`denoise`": measure_run(archive, out, "--method", "wiener", "--no-report"),
+            "`denoise`": measure_run(archive, out, *ON_RAY, "--method", "wiener", "--no-report"),
             "`inspect`": measure([*QUIETCT, "inspect", archive]),
             "`status --csv`": measure([*QUIETCT, "status", out, "--csv"]),
         }
@@ -105,7 +121,7 @@ def print_costs(columns):
     print_table(title, ["", *columns], ([job, *cells] for job, cells in rows.items()))
 
 
-MEASURES = {each.__name__: each for each in (long_scans, short_scans, lengths, counts)}
+MEASURES = {each.__name__: each for each in (executors, long_scans, short_scans, lengths, counts)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,12 +1,12 @@
-"""What a busy driver spends on each scan: python scripts/bench_driver.py DATA
+"""What a busy driver spends on each scan: python scripts/bench_driver.py DATA [--passes N]
 
-The engine, the ledger, discovery and Ray are the real ones, used as on a joined cluster. The tasks
-are those of 512x512 slices, but return at once.
+The engine, the ledger, discovery and Ray are the real ones, used as on a large joined cluster,
+where each scan is one task. The tasks return at once.
 """
 
 import argparse
-import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -15,56 +15,50 @@ import instant_steps
 from archives import write_archive
 from real_data import SCAN, processor, read_series
 
-import quietct
-from quietct.engine.batch import Feeder
-from quietct.engine.dispatch import Engine
+from quietct.engine import dispatch, graph
+from quietct.engine.batch import Batch
 from quietct.engine.job import Recipe
 from quietct.engine.store import open_store
-from quietct.outputs.model_file import MODEL_FILE
-from quietct.outputs.paths import SUFFIX
-from quietct.sources.selection import Selection
 from quietct.storage import locate
-from quietct_actors.cluster import graph
 from quietct_actors.cluster.connection import Cluster, connect
 
-SCANS, PASSES, CORES = 100, 20, 1000
-# To learn, to fetch the model, for two slabs, and to commit.
-TASKS = 5
+SCANS, CORES = 100, 1000
 
 
-def main(data, folder):
-    hu, spacing_mm = read_series(data / SCAN)
+def driver_seconds(executor, inputs, out):
+    """Processor time in all of the driver's threads, for one batch."""
+    with open_store(locate(out), out.with_name("state")) as store:
+        start = time.process_time()
+        ended = Batch(store, inputs, Recipe.parse()).run(
+            lambda _: nullcontext(executor), executor.map
+        )
+        assert len(ended.results) == SCANS, ended.failed[0].reason
+        return time.process_time() - start
+
+
+def main(data, passes, folder):
+    hu, _ = read_series(data / SCAN)
     inputs = [locate(write_archive(folder / "in", [hu[:, :16, :16]] * SCANS))]
-    (result := folder / "out" / f"{instant_steps.NAME}{SUFFIX}").mkdir(parents=True)
-    quietct.save_model(quietct.learn(hu, spacing_mm), result / MODEL_FILE)
     with (
-        connect(Cluster()) as workers,
-        open_store(locate(result.parent), folder / "state") as archive,
+        connect(Cluster()) as executor,
         patch.object(graph, "steps", instant_steps),
+        patch.object(dispatch, "_SCANS_FOR_A_CORE", 0),
     ):
-        engine = Engine(archive, lambda *_: None)
-        workers.slots.resize(2 * CORES)
-        start, own_start = time.process_time(), time.thread_time()
-        for number in range(PASSES):
-            recipe = Recipe.parse(values={"strength": 1 - number / PASSES})
-            Feeder(engine, inputs, recipe, Selection(), False).feed(int, workers.map)
-        engine.close()
-        fed = time.process_time()
-        engine.run(workers)
-        archive.wait_until_recorded()
-        ended, own = time.process_time(), time.thread_time() - own_start
-        for record in archive.ledger.records("failed"):
-            sys.exit(record.reason)
-        done = len(list(archive.ledger.records("done")))
-    finding, running = (1000 * seconds / done for seconds in (fed - start, ended - fed))
-    print(f"{processor()}: processor time in all of the driver's threads, over {done} scans")
-    print(f"to find a scan of {len(hu)} files: {finding:.1f} ms")
-    print(f"to run and record it: {running:.1f} ms, or {running / TASKS:.2f} ms a task")
-    print(f"the main thread's share of both: {own / (ended - start):.0%}")
+        executor.slots.resize(2 * CORES)
+        executor.slots.memory_bytes = float("inf")
+        with patch.object(executor, "_follow"):
+            _, *seconds = (
+                driver_seconds(executor, inputs, folder / f"out{n}") for n in range(passes + 1)
+            )
+    each_ms = 1000 * sum(seconds) / (passes * SCANS)
+    print(f"{processor()}: processor time in all of the driver's threads")
+    print(f"to find, run, record and index a scan of {len(hu)} files: {each_ms:.1f} ms")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--passes", type=int, default=10)
+    arguments = parser.parse_args()
     with TemporaryDirectory() as scratch:
-        main(parser.parse_args().data, Path(scratch))
+        main(arguments.data, arguments.passes, Path(scratch))

@@ -1,27 +1,10 @@
-"""Stand-ins for a scan's steps that answer at once, so that two workers can flood a driver."""
+"""A stand-in for a scan's steps that answers at once, so that two workers can flood a driver."""
 
-from datetime import UTC, datetime
-
-from quietct.engine.steps import Begun
-from quietct.outputs.manifest import Plan, checksum
-from quietct.outputs.ome_zarr import Pyramid
-from quietct.quality.checks import assess
-from quietct.quality.slices import SliceMeasures
-
-NAME = "instant"
+from quietct.quality.checks import Assessment
 
 
-def begin(job, watch, spread):
-    pyramid = Pyramid.of((job.scan.layout.shape[0], 512, 512))
-    plan = Plan(created=datetime.now(UTC), stamp=job.scan.stamp, shard_slices=16, levels=3)
-    return Begun(NAME, plan, pyramid, job.recipe.outputs, checksum(b""), tuple(pyramid.shards))
-
-
-def denoise_slab(job, watch, name, plan, shards, model_file):
-    for _ in shards:
+def all_steps(job, watch):
+    for _ in range(0, job.scan.layout.shape[0], 16):
         with watch("denoise"):
-            yield plan.shard_slices
-
-
-def commit(job, watch, begun):
-    return assess([SliceMeasures()] * job.scan.layout.shape[0], job.scan.layout)
+            yield 16
+    return job.key, Assessment(noise_before_hu=30, noise_after_hu=15, leak=0, shifts_hu={}, flags=())

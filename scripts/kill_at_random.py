@@ -20,7 +20,7 @@ from quietct.phantom.simulation import simulate
 
 # Each victim's process title, and how often it is chosen.
 VICTIMS = {"ray::quietct": 10, "ray::Dict": 3, "driver": 3, "raylet": 1, "gcs_server": 1}
-OPTIONS = "--method", "wiener", "--dicom", "--no-report", "--workers", 2
+OPTIONS = "--address", "local", "--method", "wiener", "--dicom", "--no-report", "--workers", 2
 
 
 def whole_results(out, known=()):

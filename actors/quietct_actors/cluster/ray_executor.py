@@ -32,7 +32,7 @@ _PROCESS_BYTES, _ASKED_IN = 300 * 2**20, 2**30
 # Time for a worker to start, and for its own watchdog to act first.
 _GRACE_S = 30
 _WATCH_EVERY_S, _COUNT_EVERY_S = 0.25, 2
-# Streamed events cost the driver far more. With this many tasks, their ends show the progress.
+# Streamed events cost the driver far more. With more tasks than this, their ends show the progress.
 _MOST_STREAMS = 32
 
 
@@ -88,7 +88,7 @@ class RayExecutor:
         values = [one for one in arguments if not isinstance(one, ray.ObjectRef)]
         call = pickle.dumps((self._version, self._timeout_s, pickle.dumps((step, packed, values))))
         given, asked = (call, *arguments[len(values) :]), self._memory_to_ask(memory_bytes)
-        streams = isgeneratorfunction(step) and self.slots.taken <= _MOST_STREAMS
+        streams = isgeneratorfunction(step) and self.slots.size <= _MOST_STREAMS
         while True:
             heard, started = time.monotonic(), False
             task = self._remote(worker.stream_task if streams else worker.run_task, asked).remote(

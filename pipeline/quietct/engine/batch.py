@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 # From this much work on, processes gain more over threads than Ray takes to start. A scan's
 # learning, report and records count as 32 slices.
-ARCHIVE_VOXELS, _VOXELS_FOR_A_SCAN = 1024 * 512**2, 32 * 512**2
+ARCHIVE_VOXELS, _VOXELS_FOR_A_SCAN = 2048 * 512**2, 32 * 512**2
 
 
 @dataclass

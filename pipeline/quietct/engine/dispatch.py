@@ -55,8 +55,9 @@ class Engine:
 
     Fresh scans go first, the newest of them first, and then the backlog as it came. While
     `holds_backlog` says so, only fresh scans are started. `on_end` hears once of each scan that is
-    done or has failed, with whether that happened in this run. `whole_scans` lets a long backlog
-    go as one task a scan, which spares the driver but would keep a fresh scan waiting.
+    done or has failed, with whether that happened in this run. `whole_scans` lets a backlog that
+    is long, or still growing, go as one task a scan. That spares the driver, but would keep a
+    fresh scan waiting.
     """
 
     def __init__(
@@ -184,7 +185,7 @@ class Engine:
         )
         as_one = (
             self._whole_scans
-            and self.queued > _SCANS_FOR_A_CORE * max(executor.cores, 1)
+            and (not self._closed or self.queued > _SCANS_FOR_A_CORE * max(executor.cores, 1))
             and prod(queued.shape) <= _ONE_TASK_VOXELS
         )
         try:

@@ -13,6 +13,7 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from itertools import count
 from math import inf
 from pathlib import Path
@@ -35,6 +36,7 @@ from quietct.warm_up import announce_compiling, warm_up
 
 Priority = tuple[int, ...]
 TASK_TIMEOUT_S = 600.0
+_NEEDED_LATER = ("zarr", "quietct.pages.report")
 # What this process holds before any task: the libraries and the compiled kernels.
 _PROCESS_BYTES = 300 * 2**20
 
@@ -124,6 +126,8 @@ class ThreadExecutor:
 
     def get_ready(self, method: str, inputs: Sequence[UPath], out: UPath) -> None:
         announce_compiling(method)
+        # Kernels leave the GIL free, so another core can meanwhile load what later steps need.
+        in_background(lambda: list(map(import_module, _NEEDED_LATER)))
 
     async def watch(self) -> None:
         while True:

@@ -3,25 +3,20 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import zarr
-from zarr.codecs import BloscCodec, Crc32cCodec
-from zarr.storage import MemoryStore
 
 from quietct.dtypes import Floats
 from quietct.sources.geometry import Geometry, axes_of
+
+if TYPE_CHECKING:
+    import zarr
 
 SHARD_SLICES = 16
 # A shard is the least that a worker can be given, so large slices get shallow ones.
 SHARD_VOXELS = 2**22
 THUMBNAIL_SIDE = 128
-# On whole HU, this is both the smallest and the quickest of Blosc's ways with zstd.
-_CODECS = (
-    BloscCodec(cname="zstd", clevel=1, shuffle="bitshuffle", typesize=4, blocksize=2**18),
-    Crc32cCodec(),
-)
 # RFC-4's names for the patient axes x, y and z, when an array runs with and against them.
 _DIRECTIONS = (
     ("right-to-left", "left-to-right"),
@@ -83,6 +78,15 @@ class Pyramid:
         }
 
     def _create_array(self, level: int, files: dict[str, Any]) -> "zarr.Array[Any]":
+        # zarr is slow to import, and a command does that while its first model is learned.
+        import zarr
+        from zarr.codecs import BloscCodec, Crc32cCodec
+        from zarr.storage import MemoryStore
+
+        # On whole HU, this is both the smallest and the quickest of Blosc's ways with zstd.
+        blosc = BloscCodec(
+            cname="zstd", clevel=1, shuffle="bitshuffle", typesize=4, blocksize=2**18
+        )
         count, height, width = self.shape
         image = height >> level, width >> level
         return zarr.create_array(
@@ -91,7 +95,7 @@ class Pyramid:
             dtype="float32",
             chunks=(1, *image),
             shards=(self.shard_slices, *image),
-            compressors=_CODECS,
+            compressors=(blosc, Crc32cCodec()),
             # A lost shard must not read as water.
             fill_value=np.nan,
             chunk_key_encoding={"name": "default", "separator": "."},

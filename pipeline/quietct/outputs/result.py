@@ -2,10 +2,9 @@
 
 from functools import cached_property
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import zarr
 from upath import UPath
 
 from quietct.dtypes import Floats, Mask
@@ -16,6 +15,9 @@ from quietct.outputs.model_file import load_model
 from quietct.quality.slices import SliceMeasures
 from quietct.storage import for_zarr, locate
 from quietct.volume import Layout, as_slice
+
+if TYPE_CHECKING:
+    import zarr
 
 
 class Result:
@@ -66,6 +68,8 @@ class Result:
 
     @cached_property
     def _array(self) -> "zarr.Array[Any]":
+        import zarr
+
         return zarr.open_array(for_zarr(self.path / "0"), mode="r", zarr_format=3)
 
     def _damage(self) -> InputError:
