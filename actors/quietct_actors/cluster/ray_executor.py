@@ -6,7 +6,7 @@ import time
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from inspect import isgeneratorfunction
 from typing import Any, TypeVar
@@ -115,8 +115,11 @@ class RayExecutor:
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """A `ParallelMap`, for a thread other than the engine's. Ray repeats a lost call."""
-        task: Any = ray.remote(function)
-        return in_order(lambda item: task.remote(item).future(), items, 2 * self.cores)
+        task: Any = ray.remote(worker.call_pickled)
+        # Ray's own pickler takes the driver far longer.
+        calls = (pickle.dumps(partial(function, item)) for item in items)
+        answers = in_order(lambda call: task.remote(call).future(), calls, 2 * self.cores)
+        return map(pickle.loads, answers)
 
     async def _in_time(self, awaitable: Any) -> Any:
         async with asyncio.timeout(self._timeout_s + _GRACE_S):

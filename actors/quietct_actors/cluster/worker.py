@@ -75,6 +75,11 @@ def run_task(call: bytes, *fetched: object) -> list["TaskEvent"]:
     return list(stream_task(call, *fetched))
 
 
+def call_pickled(call: bytes) -> bytes:
+    _enter_worker()
+    return pickle.dumps(pickle.loads(call)())
+
+
 def load(method: str) -> None:
     """`_load`, as Ray takes only a plain function for a task."""
     _load(method)
