@@ -90,6 +90,15 @@ def test_what_was_made_from_changed_headers_is_made_again(asked_again):
     assert states() == {name: "done"}
 
 
+def test_the_exports_of_other_settings_are_scrubbed_too():
+    edit(PatientAddress="9 Elm Row")
+    run(strength=0.5)
+    edit(PatientAddress=None)
+    assert len(run()) == 1
+    assert holding("9 Elm Row") == []
+    assert len(list(OUT.glob("*.dicom"))) == 2
+
+
 def test_sources_that_were_only_touched_or_moved_leave_the_exports_as_they_are():
     (name,) = run()
     times = write_times(OUT / f"{name}.dicom")

@@ -56,6 +56,11 @@ class BatchResult:
         failed: A record of each scan that failed, with its `source`, its `reason`, and the kind
             of its `failure`.
         set_aside: The number of files that held no scan to denoise, by reason.
+
+    Examples:
+        >>> done = BatchResult()  # As `denoise_files` returns it.
+        >>> [(scan.source, scan.reason) for scan in done.failed]
+        []
     """
 
     results: list[str] = field(default_factory=list)
@@ -208,7 +213,7 @@ class Batch:
         self.engine = Engine(self.store, self._scan_ended, self.metrics, whole_scans=True)
         self._ended, self._found_any, self._voxels = BatchResult(), False, 0
         self._size_is_known = threading.Event()
-        self._superseder = Superseder(self.store, self.recipe)
+        self._superseder = Superseder(self.store)
         self._seen: set[str] = set()
         mirrors = (cast("Mirror", one) for one in self.recipe.exporters if one.kind == "mirror")
         self._mirror = next((mirror.tree(self.store.out) for mirror in mirrors), None)
@@ -280,7 +285,10 @@ class Batch:
                     continue
                 root = _root_of(found.source, roots)
                 mount = root and mount_of(root, nested=found.source != str(root))
-                self._submit(Job(found, self.recipe, self.store.out, mount))
+                for job in self._superseder.jobs_for(
+                    Job(found, self.recipe, self.store.out, mount)
+                ):
+                    self._submit(job)
             self._size_is_known.set()
             self._copy_the_rest(rest)
             if self.selection.takes_all:
@@ -295,7 +303,6 @@ class Batch:
 
     def _submit(self, job: Job) -> None:
         self._seen.add(job.key)
-        self._superseder.note(job)
         if self.engine.submit(job, retry_failed=self.retry_failed):
             self._voxels += prod(job.scan.layout.shape) + _VOXELS_FOR_A_SCAN
             if self._voxels >= ARCHIVE_VOXELS:
@@ -315,7 +322,7 @@ class Batch:
     def _scan_ended(self, record: Record, is_new: bool) -> None:
         if record.failure:
             self._ended.failed.append(record)
-        else:
+        elif record.recipe == self.recipe.digest:
             self._ended.results.append(str(ResultPaths(self.store.out, record.name).result))
         self.on_end(record, is_new)
 

@@ -1,11 +1,13 @@
-"""Retiring a result whose source has since grown or been corrected.
+"""What becomes of earlier results when their source has since grown or been corrected.
 
-It stays in OUT, marked `superseded`, and its exports and pages go. A result whose sources were
-merely removed is still true of them, and is left alone.
+One that is outdated stays in OUT, marked `superseded`, and its exports and pages go. A result whose
+sources were merely removed is still true of them, and is left alone.
 """
 
 import logging
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from quietct.engine.faults import is_of_storage
@@ -25,25 +27,23 @@ log = logging.getLogger(__name__)
 class Superseder:
     """Notes each scan of a batch as it is found, and judges once the new results are there."""
 
-    def __init__(self, store: OutputStore, recipe: Recipe) -> None:
+    def __init__(self, store: OutputStore) -> None:
         self._store = store
-        self._earlier: defaultdict[str, set[str]] = defaultdict(set)
         self._rivals: list[tuple[bytes, set[str]]] = []
+        # The keys of earlier results, by series UID and by source, and then by recipe.
+        self._earlier: dict[str, defaultdict[str, list[str]]] = {}
         for record in store.ledger.records("done"):
-            if record.recipe == recipe.digest:
-                for label in filter(None, (record.series_uid, record.source)):
-                    self._earlier[label].add(record.key)
+            for label in filter(None, (record.series_uid, record.source)):
+                self._earlier.setdefault(label, defaultdict(list))[record.recipe].append(record.key)
 
-    def note(self, job: Job) -> None:
-        scan, ledger = job.scan, self._store.ledger
-        labels = scan.series.series_uid, scan.source
-        keys = {key for label in labels for key in self._earlier.get(label, ())}
-        if others := keys - {job.key}:
-            self._rivals.append((job.pack(), others))
-        known = ledger.get(job.key) if job.key in keys else None
-        if known and known.source == scan.source and known.stamp != scan.stamp:
-            # The new result takes this record's key, so the old one is remembered under another.
-            ledger.put(replace(known, key=_former_key(known.name), state="changed"))
+    def jobs_for(self, job: Job) -> Iterator[Job]:
+        """The job, and one for each result of other settings whose files have changed under it.
+
+        Their exports may hold what has since been scrubbed from those files.
+        """
+        for one in (job, *self._with_other_settings(job)):
+            self._note(one)
+            yield one
 
     def retire_outdated(self, seen: set[str]) -> None:
         """`seen` are the keys of the scans that the inputs hold now."""
@@ -56,6 +56,39 @@ class Superseder:
             if not is_of_storage(error):
                 raise
             log.warning("Outdated exports could not be removed (%s): run again", error)
+
+    def _note(self, job: Job) -> None:
+        scan, ledger = job.scan, self._store.ledger
+        by_recipe = (
+            self._earlier.get(label, {}) for label in (scan.series.series_uid, scan.source)
+        )
+        keys = {key for found in by_recipe for key in found.get(job.recipe.digest, ())}
+        if others := keys - {job.key}:
+            self._rivals.append((job.pack(), others))
+        known = ledger.get(job.key) if job.key in keys else None
+        if known and _was_rewritten(known, scan):
+            # The new result takes this record's key, so the old one is remembered under another.
+            ledger.put(replace(known, key=f"{known.name} before", state="changed"))
+
+    def _with_other_settings(self, job: Job) -> Iterator[Job]:
+        by_recipe = self._earlier.get(job.scan.source, {})
+        keys = (
+            key for recipe in by_recipe.keys() - {job.recipe.digest} for key in by_recipe[recipe]
+        )
+        for old in map(self._store.ledger.get, keys):
+            if not old or not _was_rewritten(old, job.scan):
+                continue
+            with suppress(InputError):
+                manifest = Result(ResultPaths(job.out, old.name).result).manifest
+                again = Recipe.parse(manifest.method, manifest.settings, outputs=())
+                if again.digest == old.recipe:
+                    yield replace(job, recipe=again)
+                    continue
+            log.warning(
+                "%s was made by another version, or with a given model, before its source was "
+                "changed: its exports and pages keep the old headers until you remove them",
+                old.name,
+            )
 
     def _retire_changed(self) -> None:
         """Results whose source has the same headers as before, and perhaps other pixels."""
@@ -97,8 +130,9 @@ class Superseder:
         log.info("%s is superseded by %s, and its exports are removed", old.name, new.name)
 
 
-def _former_key(name: str) -> str:
-    return f"{name} before"
+def _was_rewritten(old: Record, scan: Scan) -> bool:
+    """Whether the files that a result was made from are where they were, but have changed."""
+    return (old.identity, old.source) == (scan.identity, scan.source) and old.stamp != scan.stamp
 
 
 def _has_pixels(scan: Scan, result: Result, slices: list[int]) -> bool:

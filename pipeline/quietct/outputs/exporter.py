@@ -133,6 +133,8 @@ def due_exports(job: "Job", name: str, afresh: bool) -> dict[Exporter, str]:
             if file in asked and not _is_finished(exporter, record, job, name):
                 due[exporter] = exporter.fingerprint(job)
             continue
+        if record and file not in asked and _was_replaced(exporter, record):
+            continue
         fingerprint = exporter.fingerprint(job)
         unchanged = record and record.fingerprint == fingerprint
         if record and unchanged and _is_finished(exporter, record, job, name):
@@ -209,6 +211,12 @@ def remove_exports(paths: ResultPaths) -> None:
 def _is_finished(exporter: Exporter, record: ExportRecord, job: "Job", name: str) -> bool:
     same_options = find_exporter(exporter.kind, record.options) == exporter
     return record.finished and same_options and exporter.is_whole(job, name)
+
+
+def _was_replaced(exporter: Exporter, record: ExportRecord) -> bool:
+    """Outside OUT, the export of another result may since have taken this one's place."""
+    kept = (file_checksum(locate(name)) == written for name, written in record.files.items())
+    return exporter.outside_out and not any(kept)
 
 
 def _first_stamp(paths: ResultPaths) -> str | None:
