@@ -215,6 +215,9 @@ class Batch:
         self._size_is_known = threading.Event()
         self._superseder = Superseder(self.store)
         self._seen: set[str] = set()
+        self._rest: list[Skipped] = []
+        self._roots = {str(path).rstrip("/"): path for path in self.inputs}
+        self._mount_of = cache(_mount_of)
         mirrors = (cast("Mirror", one) for one in self.recipe.exporters if one.kind == "mirror")
         self._mirror = next((mirror.tree(self.store.out) for mirror in mirrors), None)
 
@@ -257,9 +260,6 @@ class Batch:
         return self._ended
 
     def _feed(self, parallel_map: ParallelMap | None) -> None:
-        roots = {str(path).rstrip("/"): path for path in self.inputs}
-        mount_of = cache(_mount_of)
-        rest: list[Skipped] = []
         try:
             for found in find(
                 self.inputs,
@@ -268,45 +268,40 @@ class Batch:
                 progress=self.on_files,
                 parallel_map=parallel_map,
             ):
-                if not isinstance(found, Scan | Failed):
-                    self._ended.set_aside[found.reason] += found.files
-                    if self.copy_rest and self._is_in_shard(found):
-                        rest.append(found)
-                    for path in (
-                        (found.paths or [found.source]) if found.cause is Cause.VOLUME else ()
-                    ):
-                        log.warning("Left out: %s", explain(path, found.reason))
+                if isinstance(found, Skipped):
+                    self._set_aside(found)
                     continue
                 self._found_any = True
-                if not self._is_in_shard(found):
-                    continue
-                if isinstance(found, Failed):
-                    self._seen.add(self.engine.refuse(found))
-                    continue
-                root = _root_of(found.source, roots)
-                mount = root and mount_of(root, nested=found.source != str(root))
-                for job in self._superseder.jobs_for(
-                    Job(found, self.recipe, self.store.out, mount)
-                ):
-                    self._submit(job)
-            self._size_is_known.set()
-            self._copy_the_rest(rest)
-            if self.selection.takes_all:
-                self._forget_unseen(roots)
+                if self._is_in_shard(found):
+                    self._take(found)
         finally:
             self.engine.close()
             self._size_is_known.set()
-
-    def _copy_the_rest(self, rest: list[Skipped]) -> None:
         if self._mirror:
-            self._seen.update(map(self.engine.refuse, self._mirror.copy_the_rest(rest)))
+            self._seen.update(map(self.engine.refuse, self._mirror.copy_the_rest(self._rest)))
+        if self.selection.takes_all:
+            self._forget_unseen()
 
-    def _submit(self, job: Job) -> None:
-        self._seen.add(job.key)
-        if self.engine.submit(job, retry_failed=self.retry_failed):
-            self._voxels += prod(job.scan.layout.shape) + _VOXELS_FOR_A_SCAN
-            if self._voxels >= ARCHIVE_VOXELS:
-                self._size_is_known.set()
+    def _set_aside(self, found: Skipped) -> None:
+        self._ended.set_aside[found.reason] += found.files
+        if self.copy_rest and self._is_in_shard(found):
+            self._rest.append(found)
+        if found.cause is Cause.VOLUME:
+            for path in found.paths or [found.source]:
+                log.warning("Left out: %s", explain(path, found.reason))
+
+    def _take(self, found: Scan | Failed) -> None:
+        if isinstance(found, Failed):
+            self._seen.add(self.engine.refuse(found))
+            return
+        root = _root_of(found.source, self._roots)
+        mount = root and self._mount_of(root, nested=found.source != str(root))
+        for job in self._superseder.jobs_for(Job(found, self.recipe, self.store.out, mount)):
+            self._seen.add(job.key)
+            if self.engine.submit(job, retry_failed=self.retry_failed):
+                self._voxels += prod(found.layout.shape) + _VOXELS_FOR_A_SCAN
+        if self._voxels >= ARCHIVE_VOXELS:
+            self._size_is_known.set()
 
     def _is_in_shard(self, found: Scan | Failed | Skipped) -> bool:
         """A series keeps its share wherever it lies, and however many of its files have come."""
@@ -326,11 +321,11 @@ class Batch:
             self._ended.results.append(str(ResultPaths(self.store.out, record.name).result))
         self.on_end(record, is_new)
 
-    def _forget_unseen(self, roots: dict[str, UPath]) -> None:
+    def _forget_unseen(self) -> None:
         """A broken scan that has been mended or removed is no longer a failure."""
         for record in self.store.ledger.records("waiting", "running", "failed"):
-            ours = record.recipe in ("", self.recipe.digest) and _root_of(record.source, roots)
-            if ours and record.key not in self._seen:
+            ours = record.recipe in ("", self.recipe.digest)
+            if ours and record.key not in self._seen and _root_of(record.source, self._roots):
                 self.store.ledger.put(replace(record, state="forgotten"))
 
     def _nothing_found(self) -> InputError:

@@ -31,7 +31,7 @@ class Superseder:
         self._store = store
         self._rivals: list[tuple[bytes, set[str]]] = []
         # The keys of earlier results, by series UID and by source, and then by recipe.
-        self._earlier: dict[str, defaultdict[str, list[str]]] = {}
+        self._earlier: dict[str, dict[str, list[str]]] = {}
         for record in store.ledger.records("done"):
             for label in filter(None, (record.series_uid, record.source)):
                 self._earlier.setdefault(label, defaultdict(list))[record.recipe].append(record.key)
