@@ -126,6 +126,7 @@ def denoise_files(
 
     Examples:
         >>> import tempfile, quietct
+        >>> from pathlib import Path
         >>> from quietct.phantom.dicom import write_series
         >>> folder = Path(tempfile.mkdtemp())
         >>> scan = quietct.simulate(1, size=64)

@@ -26,6 +26,24 @@ def draw_atoms(model: Model[Any], name: str | None = None, zoom: int = 3) -> NDA
     """Draw one dictionary, or all side by side in order of name, as a grey picture.
 
     Each atom fills the range of greys, with zero in the middle. A 3-D atom shows its middle slice.
+
+    Args:
+        model: What `learn` or `load_model` gave.
+        name: The dictionary to draw, such as "noise" of `mca`. None draws all.
+        zoom: The picture's pixels for each of an atom's, along each side.
+
+    Returns:
+        A uint8 picture, (height, width), which Pillow or Matplotlib can save or show.
+
+    Raises:
+        InputError: If the method learns no dictionary, or none of that name, or `zoom` is below 1.
+
+    Examples:
+        >>> import quietct
+        >>> scan = quietct.simulate(1, size=64)
+        >>> picture = draw_atoms(quietct.learn(scan.noisy, scan.spacing_mm, "ksvd"))
+        >>> picture.ndim, picture.dtype.name
+        (2, 'uint8')
     """
     found = dictionaries(model)
     if not found:

@@ -42,7 +42,23 @@ class _Header(pydantic.BaseModel, frozen=True):
 
 
 def save_model(model: Model[Any], path: str | PathLike[str] | UPath) -> None:
-    """Write a model to a path or URL, for `load_model` or `numpy.load` to read."""
+    """Write a model to a path or URL, for `load_model` or `numpy.load` to read.
+
+    Args:
+        model: What `learn` gave.
+        path: The file to write, by custom `NAME.npz`. One that exists is replaced.
+
+    Raises:
+        InputError: If the file cannot be written.
+
+    Examples:
+        >>> import tempfile, quietct
+        >>> scan = quietct.simulate(1, size=64)
+        >>> path = f"{tempfile.mkdtemp()}/model.npz"
+        >>> save_model(quietct.learn(scan.noisy, scan.spacing_mm, "tv"), path)
+        >>> "quietct_model" in np.load(path)
+        True
+    """
     try:
         write_file(locate(path), model_to_bytes(model))
     except storage_faults() as error:
@@ -51,7 +67,25 @@ def save_model(model: Model[Any], path: str | PathLike[str] | UPath) -> None:
 
 
 def load_model(path: str | PathLike[str] | UPath) -> Model[Any]:
-    """Read a model from a file that `save_model` wrote, or from a result (`NAME.ome.zarr`)."""
+    """Read a model. Nothing in the file is run as code.
+
+    Args:
+        path: The path or URL of a file that `save_model` wrote, or of a result (`NAME.ome.zarr`).
+
+    Returns:
+        The `Model`, for `denoise(..., model=model)`.
+
+    Raises:
+        InputError: If there is no model there, or it is damaged or cannot be used by this version.
+
+    Examples:
+        >>> import tempfile, quietct
+        >>> scan = quietct.simulate(1, size=64)
+        >>> path = f"{tempfile.mkdtemp()}/model.npz"
+        >>> save_model(quietct.learn(scan.noisy, scan.spacing_mm, "tv"), path)
+        >>> load_model(path).method
+        'tv'
+    """
     place = locate(path)
     file = place / MODEL_FILE if place.is_dir() else place
     if not file.is_file():

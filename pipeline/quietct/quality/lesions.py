@@ -20,6 +20,18 @@ ROUGHEST_HU = 150
 
 
 class Site(NamedTuple):
+    """A voxel of a (z, y, x) scan.
+
+    Attributes:
+        slice: Its index along z.
+        row: Its index along y.
+        column: Its index along x.
+
+    Examples:
+        >>> float(np.ones((3, 32, 32))[Site(slice=1, row=16, column=20)])
+        1.0
+    """
+
     slice: int
     row: int
     column: int
@@ -27,7 +39,20 @@ class Site(NamedTuple):
 
 @dataclass(frozen=True)
 class Lesion:
-    """A sphere, or with `one_slice` a disc that fills one slice and is in no other."""
+    """A round object to add to a scan, blurred as a scanner would blur it.
+
+    Attributes:
+        site: The voxel at its centre.
+        diameter_mm: Its diameter.
+        contrast_hu: What it adds to the tissue. Negative for a dark lesion.
+        one_slice: Make it a disc that fills one slice and is in no other, instead of a sphere.
+
+    Examples:
+        >>> cyst = Lesion(Site(2, 16, 16), diameter_mm=8, contrast_hu=-30)
+        >>> added, box = cyst.draw((5, 32, 32), spacing_mm=(2, 0.7, 0.7))
+        >>> round(float(added.min()))
+        -30
+    """
 
     site: Site
     diameter_mm: float
@@ -79,7 +104,22 @@ def blurred_disc(distance_mm: Doubles, radius_mm: float | Doubles, pixel_mm: Pix
 
 
 def insert_lesions(hu: Floats, spacing_mm: SpacingMm, lesions: Iterable[Lesion]) -> Floats:
-    """A copy of (z, y, x) with the lesions added."""
+    """Add lesions to a scan, to see afterwards what a method does to them.
+
+    Args:
+        hu: (z, y, x), in HU.
+        spacing_mm: The size of a voxel along z, y and x.
+        lesions: The `Lesion` objects to add. Where they overlap, their contrasts add up.
+
+    Returns:
+        A float32 copy of `hu` with the lesions in it.
+
+    Examples:
+        >>> lesion = Lesion(Site(2, 16, 16), diameter_mm=8, contrast_hu=50)
+        >>> changed = insert_lesions(np.zeros((5, 32, 32)), (2, 0.7, 0.7), [lesion])
+        >>> round(float(changed[lesion.site]))
+        50
+    """
     changed = np.array(hu, np.float32)
     for lesion in lesions:
         added, box = lesion.draw(changed.shape, spacing_mm)
@@ -88,7 +128,24 @@ def insert_lesions(hu: Floats, spacing_mm: SpacingMm, lesions: Iterable[Lesion])
 
 
 def contrast_kept(change: Floats, spacing_mm: SpacingMm, lesion: Lesion) -> Kept:
-    """How much of a lesion is in `change`: the result with it, less the result without it."""
+    """Measure how much of an inserted lesion a method has kept.
+
+    Args:
+        change: (z, y, x), in HU: the result with the lesion, less the result without it.
+        spacing_mm: The size of a voxel along z, y and x.
+        lesion: The `Lesion` that was inserted.
+
+    Returns:
+        Three shares of the lesion's contrast, where 1 is all of it. `contrast` is the change
+        projected on the lesion, `mean` is its mean inside the lesion's half-maximum outline, and
+        `next_slice` is the most that spills onto a slice where the lesion is not.
+
+    Examples:
+        >>> lesion = Lesion(Site(2, 16, 16), diameter_mm=8, contrast_hu=50)
+        >>> added = insert_lesions(np.zeros((5, 32, 32)), (2, 0.7, 0.7), [lesion])
+        >>> round(contrast_kept(0.8 * added, (2, 0.7, 0.7), lesion).contrast, 2)
+        0.8
+    """
     added, box = lesion.draw(change.shape, spacing_mm)
     found = change[box]
     inside = np.abs(added) >= np.abs(added).max() / 2
