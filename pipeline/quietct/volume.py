@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -61,6 +61,35 @@ class Volume(Protocol):
     def read(self, slices: range) -> tuple[Floats, Mask]:
         """The pixels of consecutive slices and their padding mask, both (z, y, x)."""
         ...
+
+
+class Calibration(NamedTuple):
+    """A guess at the line that takes a scan's own units, such as 0..1, to HU.
+
+    The self-checks and the pictures need to know tissue from air. No stored pixel depends on it.
+    """
+
+    slope: float
+    intercept: float
+
+    def apply(self, values: Floats) -> Floats:
+        return values * np.float32(self.slope) + np.float32(self.intercept)
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """A volume in other units, read as if it were in HU."""
+
+    volume: Volume
+    calibration: Calibration
+
+    @property
+    def layout(self) -> Layout:
+        return self.volume.layout
+
+    def read(self, slices: range) -> tuple[Floats, Mask]:
+        values, padding = self.volume.read(slices)
+        return self.calibration.apply(values), padding
 
 
 def as_slice(slices: range, count: int) -> slice:

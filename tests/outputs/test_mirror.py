@@ -3,6 +3,7 @@
 import gzip
 import shutil
 import zipfile
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -14,6 +15,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import quietct
+from quietct.engine.summary import Summary
 from quietct.outputs import mirror_tree
 from quietct.outputs.exporter import damaged_exports
 from quietct.outputs.paths import ResultPaths, result_names
@@ -224,3 +226,17 @@ def test_what_a_stopped_run_wrote_is_still_known_as_ours(source, copy, run, monk
     run(strength=2)
     assert files(copy).keys() == files(source).keys()
     assert len(quietct.read(copy).hu) == 5
+
+
+def test_the_noise_of_ct_in_other_units_is_given_in_those(tmp_path, source, run):
+    hu, scales = body(4, 128, 128), {"hu": 1, "offset": 1, "unit": 1 / 4000, "window": 1 / 400}
+    forms = [hu, hu + 1024, (hu + 1100) / 4000, (hu.clip(-160, 240) + 160) / 400]
+    for name, values in zip(scales, forms, strict=True):
+        save_nifti(source / f"{name}.nii", values)
+    run(mirror=None, report=True)
+    for record in Summary.read(locate(tmp_path / "out")).records:
+        name = Path(record.source).stem
+        assert record.in_hu == (name == "hu")
+        assert record.noise_before_hu == pytest.approx(25 * scales[name], rel=0.15)
+        page = (tmp_path / "out" / f"{record.name}.html").read_text()
+        assert record.in_hu or f"{record.noise_before_hu:.3g}<" in page

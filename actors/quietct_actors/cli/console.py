@@ -39,7 +39,9 @@ class Console:
         result = ResultPaths(self._out, record.name).result
         facts = [f"{record.slices} slice{'s' * (record.slices > 1)}"]
         if record.noise_before_hu is not None:
-            facts.append(f"noise {record.noise_before_hu:.1f} -> {record.noise_after_hu:.1f} HU")
+            form, unit = (".1f", "HU") if record.in_hu else (".3g", "in its own units")
+            before, after = record.noise_before_hu, record.noise_after_hu
+            facts.append(f"noise {before:{form}} -> {after:{form}} {unit}")
         if not is_new:
             facts.append("already done")
         elif record.wall_seconds:

@@ -209,6 +209,7 @@ class Engine:
                 name=name,
                 noise_before_hu=assessment.noise_before_hu,
                 noise_after_hu=assessment.noise_after_hu,
+                in_hu=assessment.in_hu,
                 flags=[flag.check for flag in assessment.flags],
                 finished_at=time.time(),
             )

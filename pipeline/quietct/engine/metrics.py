@@ -72,7 +72,7 @@ class Metrics:
         for flag in record.flags:
             self.flags.labels(flag).inc()
         for when, noise in (("before", record.noise_before_hu), ("after", record.noise_after_hu)):
-            if noise is not None:
+            if noise is not None and record.in_hu:
                 self.noise.labels(when).observe(noise)
 
     @contextmanager

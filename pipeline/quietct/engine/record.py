@@ -62,6 +62,7 @@ class Record(JournalEntry):
     reason: str = ""
     noise_before_hu: float | None = None
     noise_after_hu: float | None = None
+    in_hu: bool = True
     flags: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)

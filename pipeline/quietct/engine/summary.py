@@ -21,7 +21,7 @@ from quietct.storage import list_names
 COLUMNS = (
     *("name", "state", "study_uid", "series_uid", "source", "description", "kernel"),
     *("thickness_mm", "slices", "method", "noise_before_hu", "noise_after_hu", "flags"),
-    *("attempts", "failure", "reason", "wall_seconds", "result", "delivery"),
+    *("attempts", "failure", "reason", "wall_seconds", "result", "delivery", "in_hu"),
 )
 _STATES = ("done", "running", "waiting", "failed", "damaged", "superseded")
 _SHOWN_LINES = 10

@@ -158,11 +158,13 @@ class Draft:
             name, content = self.pyramid.encode_shard(level, shard, stored)
             write_file(self.path / name, content)
             files[name] = checksum(content)
+        calibration = self.scan.calibration
+        before_hu, after_hu = (calibration.apply(v) if calibration else v for v in (before, after))
         record = ShardRecord(
             files=files,
             source=checksum(np.ascontiguousarray(before).data),
             model=model_checksum,
-            measures=measure_slices(before, after, padding, self.scan.geometry.pixel_mm),
+            measures=measure_slices(before_hu, after_hu, padding, self.scan.geometry.pixel_mm),
             seconds=seconds,
         )
         write_file(self.path / shard_record_name(shard), record.model_dump_json().encode())
@@ -185,6 +187,8 @@ class Draft:
             files[shard_record_name(shard)] = checksum(record.model_dump_json().encode())
             seconds.update(record.seconds)
         model = model_from_bytes(model_file)
+        assessment = assess([m for r in records.values() for m in r.measures], geometry.layout)
+        calibration = self.scan.calibration
         manifest = Manifest(
             quietct_version=version("quietct"),
             created=self.plan.created,
@@ -194,7 +198,7 @@ class Draft:
             geometry=geometry,
             # Descriptions are free text and UIDs are sometimes built from accession numbers.
             series=Series(number=self.scan.series.number, kernel=self.scan.series.kernel),
-            assessment=assess([m for r in records.values() for m in r.measures], geometry.layout),
+            assessment=assessment.in_own_units(calibration.slope) if calibration else assessment,
             seconds={stage: round(spent, 3) for stage, spent in seconds.items()},
             shards=len(records),
             files=files,

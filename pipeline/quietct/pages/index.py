@@ -31,6 +31,7 @@ class IndexRow:
     slices: int = 0
     noise_before_hu: float | None = None
     noise_after_hu: float | None = None
+    in_hu: bool = True
     seconds: float | None = None
     flags: tuple[str, ...] = ()
     reason: str = ""

@@ -59,8 +59,8 @@ class Evidence:
     def of(cls, scan: Scan, result: Result) -> Self:
         return cls(
             name=result.name,
-            before=scan,
-            after=result,
+            before=scan.as_if_in_hu(scan),
+            after=scan.as_if_in_hu(result),
             geometry=scan.geometry,
             model=result.model(),
             measures=result.measures(),
@@ -85,7 +85,7 @@ def write_report(scan: Scan, result: Result) -> UPath:
 
 
 def write_thumbnail(scan: Scan, result: Result) -> None:
-    if picture := thumbnail(result, scan.burned_in):
+    if picture := thumbnail(scan.as_if_in_hu(result), scan.burned_in):
         file = ResultPaths(result.path.parent, result.name).thumbnail
         make_folder(file.parent)
         write_file(file, picture)

@@ -14,7 +14,7 @@ from quietct.sources.files import SourceFile, common_source
 from quietct.sources.findings import Series, digest
 from quietct.sources.formats import FORMATS
 from quietct.sources.geometry import Geometry
-from quietct.volume import Layout, as_slice
+from quietct.volume import Calibrated, Calibration, Layout, Volume, as_slice
 
 
 class Plane(NamedTuple):
@@ -52,7 +52,7 @@ class Scan:
         format: A key of `FORMATS`.
         part: Tells the scans of one series, or of one file, apart.
         burned_in: The slices that may show text.
-        in_hu: False if the values have been rescaled, as to 0..1, or given an offset.
+        calibration: None, unless the values have been rescaled, as to 0..1, or given an offset.
         storage: None for DICOM.
         copies: Pairs of one of its files and another that holds the same image.
         image_numbers: Each slice's number as a DICOM viewer shows it, if the source has them.
@@ -68,7 +68,7 @@ class Scan:
     part: int = 0
     notes: tuple[str, ...] = ()
     burned_in: frozenset[int] = frozenset()
-    in_hu: bool = True
+    calibration: Calibration | None = None
     storage: Storage | None = None
     copies: tuple[tuple[SourceFile, SourceFile], ...] = ()
     image_numbers: tuple[int, ...] = ()
@@ -78,6 +78,14 @@ class Scan:
     @property
     def is_dicom(self) -> bool:
         return self.storage is None
+
+    @property
+    def in_hu(self) -> bool:
+        return self.calibration is None
+
+    def as_if_in_hu(self, volume: Volume) -> Volume:
+        """The scan, or its result, on a scale that windows and tissue thresholds suit."""
+        return Calibrated(volume, self.calibration) if self.calibration else volume
 
     @property
     def layout(self) -> Layout:

@@ -36,7 +36,9 @@ function row(scan) {
   const figures = [
     scan.date || null,
     scan.slices || null,
-    ...[scan.noise_before_hu, scan.noise_after_hu, scan.seconds].map((each) => each?.toFixed(1)),
+    ...[scan.noise_before_hu, scan.noise_after_hu].map(
+      (noise) => noise && !scan.in_hu ? `${noise.toPrecision(3)} (own units)` : noise?.toFixed(1)),
+    scan.seconds?.toFixed(1),
   ].map((text, i) => {
     const cell = make("td", { className: "n" }, text ?? "–");
     cell.dataset.label = headings[i + 2].textContent;

@@ -19,6 +19,8 @@ _ENCAPSULATED_UNCOMPRESSED = "1.2.840.10008.1.2.1.98"
 _SYNTAX_BY_MARKER = {0xC0: "50", 0xC1: "50", 0xC2: "50", 0xC3: "57", 0xF7: "81"}
 _RETIRED_MARKERS = {0xC5, 0xC6, 0xC7, 0xC9, 0xCA, 0xCB, 0xCD, 0xCE, 0xCF}
 _JP2_START = b"\0\0\0\x0cjP"
+# JPEG-LS, JPEG 2000 and HTJ2K, under the name by which pydicom learns what a plugin decodes.
+DECODER_DEPENDENCIES = {_JPEG + process: ("imagecodecs",) for process in ("81", "91", "203")}
 _END = b"\xff\xd9"
 
 
@@ -48,9 +50,13 @@ def _decode(data: bytes, encoding: Encoding) -> np.ndarray:
     else:
         syntax, source = UID(_true_syntax(data, encoding)), encapsulate([data], has_bot=False)
     decoder: Any = get_decoder(syntax)
+    plugin = "imagecodecs" if syntax in DECODER_DEPENDENCIES else ""
+    if plugin and plugin not in decoder.available_plugins:
+        decoder.add_plugin(plugin, (__name__, "decode_with_imagecodecs"))
     try:
         values: np.ndarray = decoder.as_array(
             source,
+            decoding_plugin=plugin,
             rows=encoding.rows,
             columns=encoding.columns,
             samples_per_pixel=1,
@@ -65,6 +71,23 @@ def _decode(data: bytes, encoding: Encoding) -> np.ndarray:
         cause = " ".join(str(error).split()).rpartition("plugins: ")[2]
         raise Damaged(f"its pixels cannot be decoded ({cause}); export it again") from error
     return values
+
+
+def is_available(syntax: str) -> bool:
+    """What pydicom asks of the module of a decoding plugin."""
+    return True
+
+
+def decode_with_imagecodecs(data: bytes, runner: Any) -> bytes:
+    """pydicom's own plugins for these are slower, and one needs a compiler on newer Pythons.
+
+    pydicom still mends a sign that the stream and the header disagree on.
+    """
+    import imagecodecs
+
+    jpeg_ls = data.startswith(JPEG_START)
+    values = imagecodecs.jpegls_decode(data) if jpeg_ls else imagecodecs.jpeg2k_decode(data)
+    return bytes(values.astype(f"<{values.dtype.kind}{runner.bits_allocated // 8}").tobytes())
 
 
 def _true_syntax(data: bytes, encoding: Encoding) -> str:

@@ -6,25 +6,28 @@ from quietct.dtypes import Floats
 from quietct.errors import InputError
 from quietct.sources.dicom.pixels import read_planes
 from quietct.sources.scan import Plane, to_stored
+from quietct.volume import Calibration
 
 # Heavy noise takes some pixels of air below this, but not far.
 _BELOW_AIR_HU = -1400
 
 
-def judge_values(plane: Plane) -> tuple[str | None, bool]:
-    """Why a slice's values cannot be HU, if they cannot; and whether air is at -1000, not at 0.
+def judge_values(plane: Plane) -> tuple[str | None, Calibration | None]:
+    """Why a slice's values cannot be HU, if they cannot; and their calibration, if air is at 0.
 
     Damaged pixels are left for whoever reads the scan to report.
     """
     try:
         [(hu, _)] = read_planes([plane])
     except InputError:
-        return None, True
+        return None, None
     values = _inside(hu)
     if values.size < 64:
-        return None, True
+        return None, None
     fault = _wrapped(values, plane) or _below_air(values)
-    return fault and f"{plane.file}: its values are not plausible HU: {fault}", not _offset(values)
+    if fault:
+        return f"{plane.file}: its values are not plausible HU: {fault}", None
+    return None, Calibration(1.0, -1024.0) if _offset(values) else None
 
 
 def _inside(hu: Floats) -> Floats:

@@ -62,11 +62,12 @@ def stack_series(
             faults = [group.faults[one] for one in slices if one in group.faults] or _faults(stack)
             middle = slices[len(slices) // 2]
             plane = Plane(middle.file, middle.frame, middle.rescale, middle.stored)
-            implausible, in_hu = (None, True) if faults else judge_values(plane)
+            implausible, calibration = (None, None) if faults else judge_values(plane)
             if faults or implausible:
                 yield _failed([one.file for one in slices], faults or [str(implausible)], slices[0])
             else:
-                yield replace(_scan(headers[0].key, slices, part, group, len(phases)), in_hu=in_hu)
+                scan = _scan(headers[0].key, slices, part, group, len(phases))
+                yield replace(scan, calibration=calibration)
             part += 1
 
 

@@ -7,15 +7,17 @@ the shape of its histogram and of its noise, and not of the sign or the range of
 import numpy as np
 
 from quietct.dtypes import Floats
+from quietct.volume import Calibration
 
 _AIR_HU = (-1100, -700)
 _MOST_VOXELS = 2**18
 _FEWEST_GREY_LEVELS = 10
 # In noise of even 2 HU, a pixel equals both of two neighbours one time in forty.
 _FLAT_SHARE = 0.5
-# Above air, tissue lies within a tenth of 1000 HU plus its noise, and bone reaches 3000 HU.
+# Counted from air, about half of a body lies within a tenth of one level, and bone at 4 times it.
 _TISSUE_WIDTH, _TISSUE_SHARE = 0.1, 0.47
 _DENSEST_BONE = 4.5
+_CLEAR_OF_NOISE = 12
 
 
 def why_not_ct(frames: Floats) -> str | None:
@@ -37,6 +39,30 @@ def is_in_hu(frames: Floats) -> bool:
     # Scores around a mean are fractions, and stay above -20.
     negative = lowest < -20 or (lowest < 0 and (values == np.rint(values)).all())
     return bool(negative and lowest > _AIR_HU[0] and abs(middle) < 700 and not _is_emission(frames))
+
+
+def guess_calibration(frames: Floats) -> Calibration:
+    """Put soft tissue at 40 HU, and air at -1000; or with no air to go by, the noise at 20."""
+    values = _values(frames)
+    inner = values[(values > values.min()) & (values < values.max())]
+    if not inner.size:
+        return Calibration(1.0, 0.0)
+    ground = float(np.percentile(values, 5))
+    tissue = float(np.median(inner[inner >= min(values.mean(dtype=float), inner.max())]))
+    near = np.abs(frames[..., 1:-1] - tissue) < 0.25 * (tissue - ground)
+    steps = np.abs(frames[..., 2:] - frames[..., :-2])[near]
+    noise = float(np.median(steps)) if steps.size else 0.0
+    if tissue - ground > _CLEAR_OF_NOISE * noise and not _is_saturated(values):
+        slope = 1040 / (tissue - ground)
+        slope = 1.0 if 0.85 < slope < 1.15 else slope
+    else:
+        slope = 20 / noise if noise else 1.0
+    return Calibration(slope, 40 - slope * tissue)
+
+
+def _is_saturated(values: Floats) -> bool:
+    """Whether they have been cut to a window."""
+    return bool(np.mean(values == values.max()) > 0.001)
 
 
 def _values(frames: Floats) -> Floats:
@@ -70,8 +96,8 @@ def _is_label_map(frames: Floats) -> bool:
 def _is_emission(frames: Floats) -> bool:
     """An empty ground, and either hot spots or none of the signs of CT."""
     values = _values(frames)
-    if np.mean(values == values.max()) > 0.001:
-        return False  # Cut to a window.
+    if _is_saturated(values):
+        return False
     ground = np.percentile(values, 15)
     bright = np.sort(values[values > values.mean(dtype=float)] - ground)
     # With no air in it, a CT is one level of tissue, and its noise spreads evenly about that.

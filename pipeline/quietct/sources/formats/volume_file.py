@@ -24,7 +24,7 @@ from quietct.padding import find_padding
 from quietct.slice_axis import find_slice_axis
 from quietct.sources.files import Damaged, SourceFile
 from quietct.sources.findings import OWN_OUTPUT, Cause, Series, SetAside, digest
-from quietct.sources.formats.content import is_in_hu, why_not_ct
+from quietct.sources.formats.content import guess_calibration, is_in_hu, why_not_ct
 from quietct.sources.formats.turning import Turned, in_blocks
 from quietct.sources.geometry import Geometry, check_affine, orient
 from quietct.sources.hints import Hints
@@ -147,6 +147,7 @@ class VolumeFile(ABC):
         count, content = geometry.shape[0], self.content_digest()
         check_shape(header.volumes * count, geometry.rows, geometry.columns)
         rescale = None if header.dtype.kind == "f" else header.rescale
+        calibration = None if is_in_hu(sample) else guess_calibration(sample)
         identities = [self.identity(content, geometry, order, k) for k in range(header.volumes)]
         several = tuple(identities) if header.volumes > 1 else ()
         return [
@@ -160,7 +161,7 @@ class VolumeFile(ABC):
                     for k in range(count)[:: order.step]
                 ),
                 part,
-                in_hu=is_in_hu(sample),
+                calibration=calibration,
                 storage=Storage(order, several, self.files[1:], header.placement),
             )
             for part, identity in enumerate(identities)
