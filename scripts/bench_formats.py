@@ -17,7 +17,9 @@ import SimpleITK
 from real_data import processor
 
 import quietct
+from quietct.sources.dicom import pixels
 from quietct.sources.discovery import discover
+from quietct.sources.formats import volume_file
 
 ENDINGS = ("nii", "nii.gz", "mha", "nrrd", "tif", "ome.zarr")
 
@@ -31,10 +33,22 @@ def ms(run, slices, repeats=2):
     """The least of a few runs, for each slice."""
     spent = []
     for turn in range(repeats):
+        forget()
         start = seconds_so_far()
         run(turn)
         spent.append(seconds_so_far() - start)
     return f"{min(spent) / slices * 1e3:.1f}"
+
+
+def forget():
+    """What was decoded or turned is kept, so a second reading would not show its cost."""
+    pixels._remembered.cache_clear()
+    volume_file._turned.cache_clear()
+
+
+def read_anew(scan):
+    forget()
+    return scan.read(range(1))
 
 
 def mirror_ms(source, folder, slices):
@@ -81,7 +95,7 @@ def main(data, folder, count):
     for path in sorted(data.glob("exports/encodings/cornerstone/CTImage.dcm_*")):
         [one] = discover([path]).scans
         name = path.name.removeprefix("CTImage.dcm_").partition("TransferSyntax")[0]
-        print(f"{name:48}", ms(lambda _, one=one: [one.read(range(1)) for _ in range(10)], 10, 1))
+        print(f"{name:48}", ms(lambda _, one=one: [read_anew(one) for _ in range(10)], 10, 1))
 
 
 if __name__ == "__main__":

@@ -143,6 +143,7 @@ def test_a_decoder_that_aborts_fails_its_file_and_no_other(tmp_path, monkeypatch
     scan = only_scan(tmp_path)
     with monkeypatch.context() as patch:
         patch.setattr(dicom_pixels, "decode_frame", abort)
+        patch.setattr(dicom_pixels, "_REMEMBERED_BYTES", 0)
         with pytest.raises(InputError, match=r"000\.dcm: its pixels crashed"):
             pixels(scan)
     assert_array_equal(pixels(scan), volume(1))

@@ -15,6 +15,8 @@ from pathlib import Path
 from stat import S_ISDIR
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, cast
 
+from zlib_ng import zlib_ng
+
 from quietct.errors import InputError
 from quietct.sources.findings import Cause, Skipped, digest
 from quietct.sources.inflating import DEFLATE, GZIP, STORED, Checkpoint, Inflating
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
 _REMOTE_BLOCK = 2**16
 _LONG_MEMBER_BYTES = 2**24
 _ZIP_METHODS = {zipfile.ZIP_STORED: STORED, zipfile.ZIP_DEFLATED: DEFLATE}
-UNPACKING_ERRORS = (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+UNPACKING_ERRORS = (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, zlib_ng.error)
 # Whether each bucket that has been met is read without an account.
 _public: dict[str, bool] = {}
 

@@ -6,9 +6,10 @@ slab by slab would take quadratic time.
 
 import io
 import zipfile
-import zlib
 from bisect import bisect_right
 from typing import IO, Any, NamedTuple, Self
+
+from zlib_ng import zlib_ng
 
 # zlib's `wbits` for each kind of stream.
 GZIP, GZIP_OR_ZLIB, DEFLATE, STORED = 31, 47, -15, 0
@@ -53,7 +54,7 @@ class Inflating(io.RawIOBase):
     ) -> None:
         self._stream, self._kind, self._checkpoints = stream, kind, checkpoints
         self._wanted, self.member = 0, member
-        state = _Copier() if kind == STORED else zlib.decompressobj(kind)
+        state = _Copier() if kind == STORED else zlib_ng.decompressobj(kind)
         self._resume(checkpoints.setdefault(0, Checkpoint(0, stream.tell(), state)))
 
     def readable(self) -> bool:
@@ -97,7 +98,7 @@ class Inflating(io.RawIOBase):
             if self._state.eof:
                 if self._kind == DEFLATE or not self._input.startswith(b"\x1f"):
                     return b""
-                self._state = zlib.decompressobj(self._kind)
+                self._state = zlib_ng.decompressobj(self._kind)
             starved = not self._input
             data = self._state.decompress(self._input, most)
             self._input = self._state.unused_data or self._state.unconsumed_tail
@@ -105,7 +106,7 @@ class Inflating(io.RawIOBase):
                 raise EOFError("its compressed data is cut off")
         self._at += len(data)
         if self.member:
-            self._crc = zlib.crc32(data, self._crc)
+            self._crc = zlib_ng.crc32(data, self._crc)
             if self._at == self.member.file_size and self._crc != self.member.CRC:
                 raise zipfile.BadZipFile("bad CRC-32")
         if self._at % _CHECKPOINT_BYTES == 0:

@@ -2,6 +2,8 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import groupby
 from typing import IO
 
@@ -13,12 +15,15 @@ from quietct.sources.child import Crashed, shared_children
 from quietct.sources.dicom.decoding import decode_frame
 from quietct.sources.dicom.header import Slice
 from quietct.sources.dicom.stored import Encoding, Stored
-from quietct.sources.files import Damaged, check_ending, inflated, opened, read_exactly
+from quietct.sources.files import Damaged, SourceFile, check_ending, inflated, opened, read_exactly
 from quietct.sources.inflating import DEFLATE
 from quietct.sources.scan import Plane, to_hu
 
 # The slowest decoder takes a few seconds over the largest slice.
 _DECODING_LIMIT_S = 120
+# Learning, halos, the report and exports all come back to slices that were decoded before, and
+# JPEG 2000 is slow. These many come to 64 MB.
+_REMEMBERED_FRAMES, _REMEMBERED_BYTES = 128, 2**19
 
 
 def read_planes(planes: Sequence[Plane]) -> Iterator[tuple[Floats, Mask]]:
@@ -32,7 +37,7 @@ def read_planes(planes: Sequence[Plane]) -> Iterator[tuple[Floats, Mask]]:
                 if content is None and encoding.deflated_at is not None:
                     stream.seek(encoding.deflated_at)
                     content = inflated(stream, DEFLATE, file)
-                values = _read_frame(content or stream, plane.stored)
+                values = _read_frame(_Frame(file, plane.stored, content or stream))
                 hu = to_hu(values, plane.rescale)
                 padding = find_padding(hu)
                 if encoding.padding:
@@ -57,15 +62,32 @@ def _read_bytes(stream: IO[bytes], stored: Stored) -> bytes:
     return data
 
 
-def _read_frame(stream: IO[bytes], stored: Stored) -> np.ndarray:
-    encoding, data = stored.encoding, _read_bytes(stream, stored)
-    if encoding.syntax is None:
-        values = np.frombuffer(data, encoding.dtype).reshape(encoding.rows, encoding.columns)
-        return _stored_bits(values, encoding)
+@dataclass(frozen=True)
+class _Frame:
+    """A frame of an open file. It is the same frame when the file is opened again unchanged."""
+
+    file: SourceFile
+    stored: Stored
+    stream: IO[bytes] = field(compare=False)
+
+
+def _read_frame(frame: _Frame) -> np.ndarray:
+    encoding = frame.stored.encoding
+    if encoding.syntax is not None:
+        return (_remembered if encoding.frame_bytes <= _REMEMBERED_BYTES else _decode)(frame)
+    values = np.frombuffer(_read_bytes(frame.stream, frame.stored), encoding.dtype)
+    return _stored_bits(values.reshape(encoding.rows, encoding.columns), encoding)
+
+
+def _decode(frame: _Frame) -> np.ndarray:
+    encoding, data = frame.stored.encoding, _read_bytes(frame.stream, frame.stored)
     try:
         return shared_children().call(decode_frame, data, encoding, limit_s=_DECODING_LIMIT_S)
     except Crashed as error:
         raise Damaged(f"its pixels crashed or hung the decoder ({error}); copy it again") from error
+
+
+_remembered = lru_cache(_REMEMBERED_FRAMES)(_decode)
 
 
 def _stored_bits(values: np.ndarray, encoding: Encoding) -> np.ndarray:

@@ -125,7 +125,7 @@ def write_voxels(
 
     ISA-L packs noisy voxels as tightly as zlib's quickest level does, in a fraction of the time.
     """
-    packer = isal_zlib.compressobj(1, wbits=packing or GZIP)
+    packer = isal_zlib.compressobj(2, wbits=packing or GZIP)
     pack = packer.compress if packing else lambda data: data
     stream.write(pack(before))
     for block in blocks:
