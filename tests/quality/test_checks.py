@@ -120,6 +120,16 @@ def test_gaps_and_a_lack_of_tissue_are_flagged_without_failing_the_image():
     assert "follows slice 2." in found.flags[1].message
 
 
+@pytest.mark.parametrize("pore_pixels", [0.5, 1, 3])
+@pytest.mark.parametrize("pixel_mm", [0.1, 0.3, 1])
+def test_spongy_bone_in_air_is_not_taken_for_noise(pore_pixels, pixel_mm):
+    field = ndimage.gaussian_filter(
+        np.random.default_rng(0).normal(size=(2, 200, 200)), pore_pixels
+    )
+    bone = np.where(field > 0, 1000, -1000).astype(np.float32)
+    assert judge(bone, bone, pixel_mm=(pixel_mm, pixel_mm)).noise_before_hu is None
+
+
 def test_padding_has_no_say(scan):
     padding = np.arange(256) < 100
     first, second = (

@@ -22,6 +22,8 @@ FLATTEST, MARGIN = 0.03, 1.8
 # Yet even the flattest may straddle an edge. No kernel's noise has cell means that vary by more
 # than this share of the variance within cells, with this much for faint anatomy.
 COARSEST, FAINT_HU = 0.7, 20.0
+# Spongy bone in air can average to soft tissue. No scan that can be read has noise this strong.
+MOST_NOISE_HU = 350.0
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Blocks:
         means, fine = _corners(self.mean_hu), _corners(self.fine).mean(axis=0)
         coarse = _corners(self.structure).mean(axis=0) + means.var(axis=0)
         soft: Mask = (means.min(axis=0) > SOFT_HU[0]) & (means.max(axis=0) < SOFT_HU[1])
-        soft &= coarse <= COARSEST * fine + FAINT_HU**2
+        soft &= (coarse <= COARSEST * fine + FAINT_HU**2) & (fine < MOST_NOISE_HU**2)
         if not soft.any():
             return soft
         share = coarse / (fine + 1e-3)
