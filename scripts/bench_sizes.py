@@ -20,7 +20,7 @@ from quietct.methods import NAMES
 from quietct.phantom.dicom import write_series
 
 SHAPES = ["1x512x512", "16x333x517", "16x1024x1024", "128x256x256", "1280x256x256"]
-COMMANDS = ["compare", "report", "qa", "qa --insert"]
+COMMANDS = ["compare", "lower-dose", "report", "qa", "qa --insert"]
 FIELD_MM = 250
 
 
@@ -48,6 +48,7 @@ def command(job, folder):
         measure(denoise_command(body, out, "--method", "wiener", "--no-report"))
     words = {
         "compare": ["compare", next(out.glob("*.ome.zarr"), ""), body],
+        "lower-dose": ["lower-dose", body, "-o", folder / "low", "--fraction", 0.25],
         "report": ["report", out],
         "qa": ["qa", folder / "phantom", "-o", folder],
         "qa --insert": ["qa", body, "--insert", "-o", folder],

@@ -70,6 +70,9 @@ def simulated_cases():
                 scan = quietct.simulate(1, size, dose, kernel)
                 images = scan.noisy[0], (scan.noisy - scan.clean)[0], scan.clean[0]
                 yield Case(f"simulated, {size} wide", *images, scan.spacing_mm[1])
+        scan = quietct.simulate(6, 256, 1, kernel, overlap=True)
+        images = scan.noisy, scan.noisy - scan.clean, scan.clean
+        yield Case("simulated volume", *images, scan.spacing_mm[1])
         scan = quietct.simulate(1, 512, 1, kernel)
         clean, pixel_mm = scan.clean[0], scan.spacing_mm[1]
         noise = scan.noisy[0] - clean

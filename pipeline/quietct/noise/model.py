@@ -20,6 +20,7 @@ from quietct.noise.spectrum import (
     mean_over_directions,
     share_after_halving,
     share_below,
+    without_rise_below,
 )
 from quietct.noise.tiles import Tiles, preferring
 from quietct.slab import Sample, sampled_slices
@@ -37,6 +38,9 @@ MOST_TILES = 4096
 # With coarse or few pixels, no large tile may be free of anatomy. The quietest then have this many
 # times the variance of the quietest small ones, which serve instead.
 COARSE_MM, CROWDED = 1.3, 1.9
+# Even those hold some anatomy. But the noise of the softest kernels peaks at about this many
+# cycles a millimetre, unless the pixels are too coarse to show it.
+PEAK_PER_MM, HIGHEST_PEAK = 0.2, 0.4
 # The most that the spectrum may rise towards low frequencies and still pass for noise: in soft
 # tissue, where a denoiser may have done that, and where there is only lung or bone to go on.
 # Halving flattens any smooth texture, so after it the ramp of back-projection has to show.
@@ -88,6 +92,10 @@ class NoiseModel:
                 limit = (MOST_RISE_HALVED if halvings else MOST_RISE) + by_chance
                 if rise > (MOST_RISE_IN_SOFT if found.soft else limit):
                     break
+                if found.tiles.shape[-1] == TILE and pixel_mm >= COARSE_MM:
+                    spectrum = without_rise_below(
+                        spectrum, min(PEAK_PER_MM * pixel_mm, HIGHEST_PEAK)
+                    )
                 return cls(spectrum, halvings, kept, independent, scale, pixel_mm)
             halvings, kept = halvings + 1, kept * share_after_halving(spectrum)
             slices = [(halve(image), padding[::2, ::2]) for image, padding in slices]

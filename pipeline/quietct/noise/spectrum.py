@@ -105,6 +105,13 @@ def fit_spectrum(tiles: Floats, predicted: Floats) -> Fit:
     return Fit(rings.spectrum(shape, slope), float(shape[1] / shape[2]), float(kurtosis))
 
 
+def without_rise_below(spectrum: Doubles, peak: float) -> Doubles:
+    """The spectrum, with no more power below the frequency `peak` than there."""
+    capped = np.minimum(spectrum, np.interp(peak, FREQUENCIES, spectrum))
+    spectrum = np.where(peak > FREQUENCIES, capped, spectrum)
+    return np.asarray(spectrum / _on_grid(spectrum).mean())
+
+
 def mean_over_directions(values: Floats) -> Floats:
     """`values.mean(axis=-1)`, which takes ten times as long over so short an axis."""
     means = values.reshape(-1, DIRECTIONS) @ np.full(DIRECTIONS, 1 / DIRECTIONS, np.float32)

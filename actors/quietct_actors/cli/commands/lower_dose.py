@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from quietct_actors.cli.selection import selection_options
+from quietct_actors.cli.selection import hint_options, selection_options
 
 if TYPE_CHECKING:
     from quietct.sources.selection import Selection
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     "--seed", type=click.IntRange(0), default=0, show_default=True, help="Picks the noise."
 )
 @selection_options
+@hint_options
 def lower_dose(
     inputs: tuple[str, ...], out: str, fraction: float, seed: int, selection: "Selection"
 ) -> None:
