@@ -45,6 +45,18 @@ def test_what_is_missing_is_added_with_the_scans_spectrum(kernel, dose, fraction
     assert mean_frequency(added) == pytest.approx(mean_frequency(missing), rel=0.1)
 
 
+def test_real_full_dose_slices_gain_what_their_quarter_dose_partners_have(real_data):
+    paths = sorted(real_data.glob("pairs/*/low/*"))[1::5]
+    assert paths
+    for path in paths:
+        low, full = quietct.read(path), quietct.read(path.parents[1] / "full" / path.name)
+        added, real = quietct.lower_dose(full).hu - full.hu, low.hu - full.hu
+        soft = abs(ndimage.uniform_filter(full.hu, 5)) < 150
+        assert added[soft].std() == pytest.approx(real[soft].std(), rel=0.15), path
+        missing = np.sqrt(4 / 3) * real[soft].std()
+        assert quietct.estimate_noise(low).sigma_hu == pytest.approx(missing, rel=0.15), path
+
+
 def test_the_streaks_run_as_the_scans_do(scan, added):
     for place in "liver", "lung", "bone":
         inside = scan.region(place, 50)

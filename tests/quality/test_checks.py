@@ -24,6 +24,15 @@ def raised(assessment):
     return {flag.check for flag in assessment.flags}
 
 
+@pytest.mark.parametrize("contrast_hu", [0, 1000], ids=["no noise", "bone and air"])
+def test_what_is_not_noise_is_not_reported_as_noise(contrast_hu):
+    grain = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(2, 128, 128)), (0, 1, 1))
+    hu = np.float32(contrast_hu * np.tanh(10 * grain))
+    found = judge(hu, hu, pixel_mm=(0.5, 0.5))
+    assert found.noise_before_hu is None
+    assert raised(found) == ({"weak_noise_estimate"} if contrast_hu else set())
+
+
 def test_the_noise_is_that_of_soft_tissue_before_and_after(scan):
     noise = scan.noisy - scan.clean
     found = judge(scan.noisy, scan.clean + 0.4 * noise)

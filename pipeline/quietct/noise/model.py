@@ -14,6 +14,7 @@ from quietct.noise.field import Field, FieldMeter
 from quietct.noise.probes import TILE
 from quietct.noise.rays import Prediction, Scale
 from quietct.noise.spectrum import (
+    LEAST_KURTOSIS,
     QUIETEST,
     WHITE,
     fit_spectrum,
@@ -41,11 +42,6 @@ COARSE_MM, CROWDED = 1.3, 1.9
 # Even those hold some anatomy. But the noise of the softest kernels peaks at about this many
 # cycles a millimetre, unless the pixels are too coarse to show it.
 PEAK_PER_MM, HIGHEST_PEAK = 0.2, 0.4
-# The most that the spectrum may rise towards low frequencies and still pass for noise: in soft
-# tissue, where a denoiser may have done that, and where there is only lung or bone to go on.
-# Halving flattens any smooth texture, so after it the ramp of back-projection has to show.
-MOST_RISE_IN_SOFT, MOST_RISE, MOST_RISE_HALVED = 7.0, 1.25, 0.85
-LEAST_KURTOSIS = 2.1
 
 Slices = Sequence[tuple[Floats, Mask]]
 
@@ -87,18 +83,15 @@ class NoiseModel:
             spectrum, rise, kurtosis = fit_spectrum(found.tiles, found.predicted)
             if kurtosis < LEAST_KURTOSIS:
                 break
-            if not is_oversampled(spectrum, slices[0][0].shape):
-                by_chance = 14 / np.sqrt(len(slices) * slices[0][0].size)
-                limit = (MOST_RISE_HALVED if halvings else MOST_RISE) + by_chance
-                if rise > (MOST_RISE_IN_SOFT if found.soft else limit):
-                    break
-                if found.tiles.shape[-1] == TILE and pixel_mm >= COARSE_MM:
-                    spectrum = without_rise_below(
-                        spectrum, min(PEAK_PER_MM * pixel_mm, HIGHEST_PEAK)
-                    )
-                return cls(spectrum, halvings, kept, independent, scale, pixel_mm)
-            halvings, kept = halvings + 1, kept * share_after_halving(spectrum)
-            slices = [(halve(image), padding[::2, ::2]) for image, padding in slices]
+            if is_oversampled(spectrum, slices[0][0].shape):
+                halvings, kept = halvings + 1, kept * share_after_halving(spectrum)
+                slices = [(halve(image), padding[::2, ::2]) for image, padding in slices]
+                continue
+            if rise > _most_rise(slices, found.soft, halvings):
+                break
+            if found.tiles.shape[-1] == TILE and pixel_mm >= COARSE_MM:
+                spectrum = without_rise_below(spectrum, min(PEAK_PER_MM * pixel_mm, HIGHEST_PEAK))
+            return cls(spectrum, halvings, kept, independent, scale, pixel_mm)
         return cls(WHITE, 0, 1.0, independent, scale, pixel_mm, known=False)
 
     @classmethod
@@ -170,6 +163,17 @@ class NoiseModel:
 def is_oversampled(spectrum: Doubles, shape: tuple[int, ...]) -> bool:
     """Whether slices of `shape` are better measured at half their resolution."""
     return share_below(spectrum, 0.25) > OVERSAMPLED and min(shape) >= 2 * SMALLEST_HALVED
+
+
+def _most_rise(slices: Slices, in_soft_tissue: bool, halvings: int) -> float:
+    """How far the spectrum may rise towards low frequencies, and still pass for that of noise."""
+    if in_soft_tissue:
+        # A denoiser may have left it so.
+        return 7.0
+    # With only lung or bone to go on, it may be little more than white. Halving flattens any smooth
+    # texture, so after that the ramp of back-projection has to show.
+    by_chance = 14 / np.sqrt(len(slices) * slices[0][0].size)
+    return float((0.85 if halvings else 1.25) + by_chance)
 
 
 class _Witnesses(NamedTuple):

@@ -29,6 +29,8 @@ LEFT_BY_CENTRING = 0.85
 NOISE_SPREAD = 0.95
 # Power leaks from ring 2 into ring 1, and flattens a rising slope by this factor.
 LEAKAGE = 1.5
+# Noise has a kurtosis of 3, and a mix of bone and air far less.
+LEAST_KURTOSIS = 2.1
 STEEPEST = -1.5
 _GRID = 64
 
@@ -78,7 +80,7 @@ class Fit(NamedTuple):
 
     spectrum: Doubles
     rise: float  # ring 1 over ring 2: about 1 in white noise, less in CT noise, more in anatomy
-    kurtosis: float  # of the tiles' values: near 3 in noise, and less in a mix of two materials
+    kurtosis: float  # of the tiles' values
 
 
 def fit_spectrum(tiles: Floats, predicted: Floats) -> Fit:

@@ -71,7 +71,7 @@ def _own_name(scan: Scan, roots: Sequence[str]) -> str:
     name = scan.source[len(max(above, key=len)) + 1 :] if above else scan.source.rpartition("/")[2]
     endings = FORMATS[scan.format].endings
     ending = next((one for one in endings if name.lower().endswith(one)), "")
-    several = scan.storage and scan.storage.volumes > 1
+    several = scan.storage and len(scan.storage.identities) > 1
     number = f"-{scan.part + 1}" if several else ""
     stem = name[: len(name) - len(ending)].replace("../", "")
     return f"{stem}{number}{ending or endings[0]}"

@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from quietct.dtypes import Floats, Mask
+from quietct.noise.spectrum import LEAST_KURTOSIS
 from quietct.quality.blocks import Blocks
 from quietct.quality.lines import kept_lines, pack_lines
 from quietct.quality.spectrum import PixelMm, Spectrum, detrended, ring_variances
@@ -27,6 +28,8 @@ SPARE_BLOCKS = 8
 NOISE_PIXELS = 20_000
 # Noise has a kurtosis of 3. A wire, a seam or a thin plate in a square gives far more.
 MOST_KURTOSIS = 4.0
+# Less than this would be reported as no noise at all.
+LEAST_VARIANCE = 0.05**2
 # A slice whose noise is further from the median's than this lies in metal, or outside the body.
 TYPICAL_RATIO = 1.5
 
@@ -108,12 +111,12 @@ def _measure(before: Floats, after: Floats, padding: Mask, pixel_mm: PixelMm) ->
         **_shifts(blocks),
     }
     if rings := _noise(blocks, before, after, pixel_mm):
+        found |= {"flat_blocks": int(blocks.flat.sum()), "leak": round(_leak(blocks), 2)}
+    if rings and sum(rings.before_hu2) > LEAST_VARIANCE:
         found |= {
             "noise_before_hu": round(sum(rings.before_hu2) ** 0.5, 2),
             "noise_after_hu": round(sum(rings.after_hu2) ** 0.5, 2),
             "rings": rings,
-            "flat_blocks": int(blocks.flat.sum()),
-            "leak": round(_leak(blocks), 2),
         }
     return SliceMeasures.model_validate(found)
 
@@ -127,6 +130,9 @@ def _noise(blocks: Blocks, before: Floats, after: Floats, pixel_mm: PixelMm) -> 
     squared = np.square(noises[0]).reshape(len(y), -1)
     pure = np.square(squared).mean(axis=1) <= MOST_KURTOSIS * (squared.mean(axis=1) + 1) ** 2
     if not pure.any():
+        return None
+    variances, fourths = (np.mean(squared[pure] ** power, axis=1) for power in (1, 2))
+    if np.mean((fourths < LEAST_KURTOSIS * variances**2) & (variances > LEAST_VARIANCE)) > 0.5:
         return None
     rings = (ring_variances(noise[pure], pixel_mm).round(4).tolist() for noise in noises)
     return Rings(side, *map(tuple, rings))
