@@ -147,6 +147,15 @@ def test_a_result_is_never_scored_against_another_cases_reference(tmp_path):
     assert [method["cases"] for method in found["methods"]] == [1, 1]
 
 
+def test_the_volumes_of_one_file_are_cases_of_their_own(tmp_path):
+    for name, hu in ("low", NOISY), ("full", CLEAN):
+        phases = np.stack([hu.T, hu.T + 50], axis=-1)
+        nibabel.save(nibabel.Nifti1Image(phases, np.diag([1, 1, 3, 1])), tmp_path / f"{name}.nii")
+    found = rows(tmp_path / "low.nii", tmp_path / "full.nii", "--window", -999, 999)
+    rmse = np.sqrt(np.mean((NOISY - CLEAN) ** 2))
+    assert [float(row["rmse"]) for row in found.values()] == pytest.approx([rmse, rmse])
+
+
 def test_an_out_gives_a_row_for_each_method_and_dicom_is_paired_by_its_place(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for low, full, count in ("x", "first", 4), ("y", "second", 3):
@@ -157,7 +166,7 @@ def test_an_out_gives_a_row_for_each_method_and_dicom_is_paired_by_its_place(tmp
     found = rows("low", "out", "full")
     methods = "low", "out: wiener", "out: wiener strength=2.0"
     assert set(found) == {(method, case) for method in methods for case in ("first", "second")}
-    expected = quietct.score(np.rint(quietct.denoise(NOISY[:3], method="wiener")), CLEAN[:3])
+    expected = quietct.score(np.rint(quietct.denoise(NOISY[:3], SPACING_MM, "wiener")), CLEAN[:3])
     assert float(found["out: wiener", "second"]["psnr"]) == pytest.approx(expected.psnr)
     assert rows(*map(str, tmp_path.glob("out/*.ome.zarr")), "full").keys() == {
         key for key in found if key[0] != "low"

@@ -38,7 +38,9 @@ class Console:
             return
         result = ResultPaths(self._out, record.name).result
         facts = [f"{record.slices} slice{'s' * (record.slices > 1)}"]
-        if record.noise_before_hu is not None:
+        if record.noise_before_hu is None:
+            facts.append("noise unknown")
+        else:
             form, unit = (".1f", "HU") if record.in_hu else (".3g", "in its own units")
             before, after = record.noise_before_hu, record.noise_after_hu
             facts.append(f"noise {before:{form}} -> {after:{form}} {unit}")

@@ -29,7 +29,7 @@ _ENDINGS = (SUFFIX, ".npy", ".dcm", *(ending for one in FORMATS.values() for end
 _ENDING = re.compile(f"({'|'.join(map(re.escape, _ENDINGS))})$", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Case:
     """One scan to score, or to score against.
 
@@ -79,7 +79,11 @@ def find_cases(given: str, by_index: bool) -> tuple[list[Case], list[str]]:
         reason = f" ({found.skipped[0].reason})" if found.skipped else ""
         raise InputError(faults[0] if faults else f"{given} holds no CT scan{reason}")
     label = given.rstrip("/")
-    cases = [Case(scan.source, _name(scan.source, top, scan.part), label, scan) for scan in scans]
+    sharing = Counter(scan.source for scan in scans)
+    cases = [
+        Case(s.source, _name(s.source, top) + _number(s) * (sharing[s.source] > 1), label, s)
+        for s in scans
+    ]
     cases += [Case(str(path), _name(str(path), top), label, None) for path in arrays]
     if ours or root.name.endswith(SUFFIX):
         cases = list(_as_results(cases, root if ours else root.parent, bool(ours)))
@@ -121,9 +125,7 @@ class References:
         for result in results:
             try:
                 reference, named = self._find(result)
-                claims[result.method, reference.path, reference.name].append(
-                    (result, reference, named)
-                )
+                claims[result.method, reference].append((result, reference, named))
             except InputError as error:
                 faults.append(f"{result.path}: {error}")
         pairs = []
@@ -192,9 +194,15 @@ def _extent(case: Case) -> list[float]:
     return [*sorted(case.scan.geometry.shape), *corners.min(axis=0), *corners.max(axis=0)]
 
 
-def _name(path: str, top: str, part: int = 0) -> str:
+def _name(path: str, top: str) -> str:
     below = path[len(top) + 1 :] if path.startswith(f"{top}/") else "/".join(path.split("/")[-2:])
-    return _ENDING.sub("", below) + (f" part {part + 1}" if part else "")
+    return _ENDING.sub("", below)
+
+
+def _number(scan: Scan) -> str:
+    """What tells a scan from the others in its folder or file."""
+    series = f" series {scan.series.number}" if scan.is_dicom else ""
+    return series + (f"-{scan.part + 1}" if scan.part or not series else "")
 
 
 def _as_results(cases: list[Case], out: UPath, whole: bool) -> Iterator[Case]:

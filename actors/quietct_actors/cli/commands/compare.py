@@ -81,7 +81,7 @@ def compare(
     try:
         references, faults = find_cases(reference, by_index)
         found = [find_cases(path, by_index) for path in dict.fromkeys(results)]
-        cases = list(dict.fromkeys(case for each, _ in found for case in each))
+        cases = [case for each, _ in found for case in each]
         faults += [fault for _, each in found for fault in each]
         lone = len(cases) == len(references) == 1 and not faults
         pairs, unpaired = [(cases[0], references[0])], list[str]()
@@ -152,9 +152,9 @@ def _print_methods(scored: list[_Scored], window: "Window", as_json: bool) -> No
 
     from quietct.engine.summary import printable
 
-    by_method: dict[str, dict[tuple[str, str], Scores]] = defaultdict(dict)
+    by_method: dict[str, dict[Case, Scores]] = defaultdict(dict)
     for each in scored:
-        by_method[each.result.method][each.reference.path, each.reference.name] = each.whole
+        by_method[each.result.method][each.reference] = each.whole
     # Means over different cases cannot be compared.
     shared = set.intersection(*map(set, by_method.values()))
     if shared and any(len(cases) > len(shared) for cases in by_method.values()):
@@ -163,7 +163,7 @@ def _print_methods(scored: list[_Scored], window: "Window", as_json: bool) -> No
         _tell("No case has a result from every method, so the means are over different cases")
     rows = []
     for method, cases in by_method.items():
-        values = np.array([astuple(cases[case]) for case in sorted(shared or cases)])
+        values = np.array([astuple(cases[case]) for case in cases if case in (shared or cases)])
         with np.errstate(invalid="ignore"):
             spreads = values.std(axis=0, ddof=1) if len(values) > 1 else np.full(3, np.nan)
         figures = zip(_DIGITS, values.mean(axis=0).tolist(), spreads.tolist(), strict=True)
