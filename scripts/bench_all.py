@@ -22,6 +22,7 @@ BENCHMARKS = {
     "discovery": "Finding scans",
     "archive": "Archives",
     "driver": "The driver",
+    "dictionaries": "The dictionary actor",
     "service": "The service",
     "pull": "Pulling from a PACS",
 }
