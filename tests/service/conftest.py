@@ -3,9 +3,8 @@ import logging
 import pytest
 
 from quietct.engine import dispatch
-from quietct_actors.service import housekeeping
-from quietct_actors.service.incoming import intake, watcher
-from quietct_actors.service.outgoing import courier
+from quietct_actors.service import delivery, housekeeping, intake, watcher
+from quietct_actors.service.state import policy
 from tests.service.serving import InThread, Pacs
 
 
@@ -22,7 +21,8 @@ def served(tmp_path, pacs, monkeypatch, caplog):
     monkeypatch.setattr(intake, "IDLE_S", 0.02)
     monkeypatch.setattr(housekeeping, "STEP_S", 0.02)
     monkeypatch.setattr(housekeeping, "REST_RATIO", 1)
-    monkeypatch.setattr(courier, "RETRY_DELAYS_S", (0.02,))
+    monkeypatch.setattr(delivery, "IDLE_S", 0.02)
+    monkeypatch.setattr(policy, "RETRY_DELAYS_S", (0.02,))
     monkeypatch.setattr(dispatch, "RETRY_DELAYS_S", (0.01, 0.02))
     caplog.set_level(logging.INFO, "quietct_actors")
     yield (served := InThread(tmp_path, pacs))

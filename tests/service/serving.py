@@ -20,8 +20,7 @@ from pynetdicom import AE, evt
 from quietct import InputError
 from quietct.phantom.dicom import write_series
 from quietct.storage import locate
-from quietct_actors.service.entity import tune_socket
-from quietct_actors.service.outgoing.sending import keep_answers
+from quietct_actors.network.association import keep_answers, tune_socket
 from quietct_actors.service.serving import open_service
 from quietct_actors.service.settings_file import load_settings
 from quietct_actors.service.status import read_status
@@ -189,7 +188,7 @@ class InThread(_Served):
         super().__init__(folder)
         self.pacs, self._stack = pacs, ExitStack()
 
-    def start(self, rules="", backfill=False, workers=None, **keys):
+    def start(self, rules="", backfill=None, workers=None, **keys):
         last_rule = f'[[rules]]\nforward = "{self.pacs.address}"'
         usual = {"method": "wiener", "strength": 0.5, "report": False, "settle": 0.25}
         self.configure(f"{rules}\n{last_rule}", **usual | {"metrics_port": None} | keys)
@@ -216,6 +215,7 @@ class InThread(_Served):
 
     def status(self):
         self.service.engine.store.record()
+        self.service.machine.flush()
         return super().status()
 
     def exposition(self):
@@ -236,6 +236,9 @@ class InThread(_Served):
         service, now = self.service, time.monotonic()
         for watcher in service.watchers:
             self.until(lambda one=watcher: one.seen_until > now and one.has_read_backlog)
-        self.until(lambda: not service.inbox.count("settling", "taken"))
-        self.until(lambda: len(service.outbox.waiting()) == deliveries)
+        self.until(lambda: not any(map(self._is_busy, service.machine.keys("under way"))))
+        self.until(lambda: service.machine.count("waiting") == deliveries)
         return self
+
+    def _is_busy(self, key):
+        return self.service.machine.get(key).is_busy

@@ -12,7 +12,7 @@ from pydicom.uid import RLELossless, generate_uid
 import quietct
 from quietct.sources.findings import Failed
 from quietct_actors.cli import main
-from quietct_actors.service.incoming import watcher
+from quietct_actors.service import watcher
 from tests.archives import SPACING_MM, noisy_body
 from tests.in_process import InProcess
 from tests.service.serving import series
@@ -222,7 +222,7 @@ def test_nothing_old_is_sent_without_backfill(served, pacs, monkeypatch):
     assert (sorted(served.denoised()), len(pacs.images)) == ([1, 2, 3], 4)
 
     pacs.images.clear()
-    served.restart(backfill=True).at_rest().restart(backfill=True).at_rest()
+    served.restart(backfill={}).at_rest().restart(backfill={}).at_rest()
     assert (served.denoised(), sizes(pacs)) == ([], [4, 4, 4])
 
 

@@ -196,5 +196,5 @@ def test_each_kind_of_file_has_its_retention_and_watched_files_stay(served, pacs
     assert not list(served.out.glob("**/series[12]*"))
     served.send(series(tmp_path / "2", 2))
     assert (served.at_rest().denoised(), len(pacs.images)) == ([], 8)
-    assert served.restart(backfill=True).at_rest().results() == []
+    assert served.restart(backfill={}).at_rest().results() == []
     assert write_times(served.inbox) == untouched

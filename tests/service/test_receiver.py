@@ -12,8 +12,7 @@ import trustme
 from pydicom import uid
 from pynetdicom import AE, _config
 
-from quietct_actors.service.incoming.receiver import SYNTAXES
-from quietct_actors.service.outgoing.sending import keep_answers
+from quietct_actors.network.association import SYNTAXES, keep_answers
 from tests.service.serving import Pacs, series
 from tests.service.toolkit import storescu
 

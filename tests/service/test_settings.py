@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from quietct import InputError
 from quietct_actors.cli import main
 from quietct_actors.service import logs, serving
-from quietct_actors.service.settings import Rule, ServiceSettings
+from quietct_actors.service.rules import Rule
+from quietct_actors.service.settings import ServiceSettings
 from quietct_actors.service.settings_file import load_settings
 from tests.in_process import InProcess
 from tests.service.serving import free_port, series

@@ -10,20 +10,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 from upath import UPath
 
-from quietct.outputs.paths import StatePaths
 from quietct.sources import survey
-from quietct_actors.service.incoming import watcher
-from quietct_actors.service.incoming.beginnings import Beginnings
-from quietct_actors.service.incoming.inbox import Inbox
+from quietct_actors.service import watcher
+from quietct_actors.service.inbox import Inbox
+from quietct_actors.service.labels import Labeller
+from quietct_actors.service.paths import ServicePaths
+from quietct_actors.service.start_times import StartTimes
+from quietct_actors.service.state.journal import Journal, next_page
+from quietct_actors.service.state.machine import Machine
 from tests.archives import noisy_body
 from tests.service.serving import series
 
 
-def watch(folder):
-    StatePaths(out := UPath(folder / "out")).service.beginnings.mkdir(parents=True, exist_ok=True)
-    (folder / "in").mkdir(exist_ok=True)
-    inbox = Inbox(folder / "inbox.sqlite", 1.0, settle_s=0)
-    return watcher.Watcher(folder / "in", inbox, Beginnings(out), 0.0, follow_s=60), inbox
+def watch(folder, **options):
+    paths = ServicePaths(out := UPath(folder / "out"))
+    for place in (paths.start_times, paths.journal, folder / "in"):
+        place.mkdir(parents=True, exist_ok=True)
+    if not (journal := Journal(paths.journal)).pages():
+        journal.write(next_page("", "snapshots"), [])
+    inbox = Inbox(Machine(journal, folder / "index.sqlite"), Labeller(b"secret"))
+    looker = watcher.Watcher(folder / "in", inbox, StartTimes(out), 0.0, follow_s=60, **options)
+    return looker, inbox
 
 
 def noted(looker, inbox):

@@ -1,51 +1,65 @@
-"""The service's chores: what `quietct resend` asks for, retention, and OUT's index."""
+"""The service's chores: writing the journal, requests, retention, repairs and OUT's index."""
 
 import logging
 import time
-from dataclasses import replace
+from collections.abc import Callable
 
-from quietct.engine.index_page import write_index
-from quietct.engine.ledger import find_record
-from quietct.engine.record import Record
-from quietct.outputs.dicom import has_series
-from quietct.outputs.paths import ResultPaths, StatePaths
-from quietct.storage import list_names
-from quietct_actors.service.alerts import KINDS, Alerts
+from quietct_actors.service.audit import Audit
 from quietct_actors.service.disks import Disks
+from quietct_actors.service.engine_link import EngineLink
 from quietct_actors.service.loop import Loop
-from quietct_actors.service.outgoing.requests import Request, publish_destinations, take_requests
-from quietct_actors.service.retention import Expiry
+from quietct_actors.service.requests import Request, take_requests
 from quietct_actors.service.settings import ServiceSettings
+from quietct_actors.service.spool import Spool
+from quietct_actors.service.state import events
+from quietct_actors.service.state.machine import Machine
 
 log = logging.getLogger(__name__)
 STEP_S = 1.0
 # However many scans the index lists, it gets no more than this share of the time.
 REST_RATIO = 20
+_DAY_S, _RAREST_S = 86_400, 600
+
+
+class Journaling(Loop):
+    """It has a thread of its own, so that no slow chore keeps events out of OUT."""
+
+    def __init__(self, machine: Machine) -> None:
+        super().__init__("journal")
+        self._machine = machine
+
+    def step(self) -> float:
+        self._machine.flush()
+        return STEP_S
 
 
 class Housekeeping(Loop):
     def __init__(
-        self, settings: ServiceSettings, expiry: Expiry, alerts: Alerts, disks: Disks
+        self,
+        settings: ServiceSettings,
+        machine: Machine,
+        link: EngineLink,
+        spool: Spool | None,
+        disks: Disks,
+        audit: Audit,
     ) -> None:
         super().__init__("housekeeping")
-        self._settings, self._expiry, self._alerts, self._disks = settings, expiry, alerts, disks
-        self._archive, self._outbox = expiry.archive, expiry.outbox
+        self._settings, self._machine, self._link = settings, machine, link
+        self._spool, self._disks, self._audit = spool, disks, audit
         self._expire_at, self._index_at, self._indexed, self._was_low = 0.0, 0.0, -1, False
         self._damaged: set[str] = set()
-        publish_destinations(self._archive.out, settings.all_destinations)
 
     def step(self) -> float:
         self._tell_of_low_disk()
         # This comes first because it makes the room that the rest may lack.
         if time.monotonic() >= self._expire_at:
-            self._expire_at = time.monotonic() + self._expiry.every_s
-            self._expiry.run(self.beat)
-        for request in take_requests(self._archive.out):
+            periods = (days for _, days in self._settings.retention if days is not None)
+            self._expire_at = time.monotonic() + min(_RAREST_S, min(periods) * _DAY_S / 10)
+            self._expire()
+        for request in take_requests(self._link.results.out):
             self._grant(request)
-            self._archive.flush()
-        for delivery in self._outbox.waiting():
-            if delivery.destination not in self._settings.all_destinations:
-                self._outbox.park(delivery, "it is no longer a destination in the settings")
+            self._machine.flush()
+            self.beat()
         self._repair()
         self._renew_index()
         return STEP_S
@@ -58,51 +72,59 @@ class Housekeeping(Loop):
             )
         self._was_low = is_low
 
+    def _expire(self) -> None:
+        """Nothing that waits to be denoised or delivered expires, and no watched file is touched."""
+        days = self._settings.retention
+        before: Callable[[float], float] = lambda period: time.time() - period * _DAY_S  # noqa: E731
+        if self._spool:
+            self._spool.expire_aside(before(days.set_aside_days))
+            periods = {
+                "done": days.received_days,
+                "aside": days.set_aside_days,
+                "failed": days.failed_days,
+            }
+            for key in self._spool.keys():  # noqa: SIM118
+                series = self._machine.get(key)
+                if series.ending and (series.ended_at or 0) <= before(periods[series.ending]):
+                    self._spool.expire_series(series)
+                self.beat()
+        if days.delivered_days is not None:
+            for name, key, delivered_at in self._machine.tagged("delivered"):
+                if delivered_at <= before(days.delivered_days):
+                    self._link.remove_result(name)
+                    self._machine.report(key, events.Removed(name))
+                    log.info("%s: removed, as its time is up", name, extra={"scan": name})
+                    self.beat()
+        if days.audit_days is not None:
+            self._audit.expire(before(days.audit_days))
+
+    def _grant(self, request: Request) -> None:
+        name, settings = request.name, self._settings
+        destinations = tuple(settings.all_destinations)
+        asked: dict[str, events.Event] = {
+            "resend": events.Resend(name, request.destination, destinations, settings.forward),
+            "dismiss": events.Dismiss(name),
+            "redo": events.Redo(),
+        }
+        keys = [name] if request.action == "redo" else self._machine.keys(f"name {name}")
+        for key in keys:
+            labels = self._machine.report(key, asked[request.action]).labels
+            self._audit.add("request", **vars(request), series_uid=labels and labels.series_uid)
+        if not keys:
+            log.warning("%s: was not made by the service", name, extra={"scan": name})
+
     def _repair(self) -> None:
         """The engine repairs what `status --verify` has marked, once it is given the scan."""
-        out, inbox = self._archive.out, self._expiry.inbox
-        marked = set(list_names(StatePaths(out).damaged))
+        marked = self._link.results.damaged()
         for name in marked - self._damaged:
-            record = find_record(self._archive.ledger, name)
-            found = record and inbox.reopen_at(record.source, "done", received=False)
-            outcome = "looking at its scan again" if found else "its scan is not at hand"
-            log.warning("%s: is damaged; %s", name, outcome, extra={"scan": name})
+            log.warning("%s: is damaged, so its scan is looked for", name, extra={"scan": name})
+            for key in self._machine.keys(f"name {name}"):
+                self._machine.report(key, events.Repair())
         self._damaged = marked
 
     def _renew_index(self) -> None:
-        ledger, start = self._archive.ledger, time.thread_time()
-        if (changes := ledger.changes) != self._indexed and time.monotonic() >= self._index_at:
-            write_index(self._archive.out, ledger.records("done", "failed", "waiting", "running"))
+        start = time.thread_time()
+        if (changes := self._link.changes) != self._indexed and time.monotonic() >= self._index_at:
+            self._link.write_index()
             self._indexed = changes
             self._index_at = time.monotonic() + REST_RATIO * (time.thread_time() - start)
-
-    def _grant(self, request: Request) -> None:
-        name, record = request.name, find_record(self._archive.ledger, request.name)
-        if request.action == "dismiss":
-            self._outbox.withdraw(name, "it was dismissed", lambda one: one.state != "waiting")
-            self._alerts.clear(name, *KINDS)
-            outcome = "dismissed"
-        elif record and record.state == "failed":
-            # With no stamp, the failure no longer stands.
-            self._archive.ledger.put(replace(record, stamp=""))
-            found = self._expiry.inbox.reopen_at(record.source, "failed", received=True)
-            outcome = "trying it again" if found else "cannot be tried again: its files are gone"
-        elif record and has_series(ResultPaths(self._archive.out, name).dicom, record.slices):
-            outcome = self._resend(record, request.destination)
-        else:
-            outcome = "cannot be sent: OUT lacks its DICOM series"
-        log.info("%s: %s", name, outcome, extra={"scan": name})
-
-    def _resend(self, result: Record, destination: str | None) -> str:
-        """Where it is stuck, if it is. Else where it went before, or where results go."""
-        known, earlier = self._settings.all_destinations, self._outbox.of(result.name)
-        stuck = [one.destination for one in earlier if one.state in ("held", "parked")]
-        went = [one.destination for one in earlier if one.state != "withdrawn"]
-        usual = [name for name in self._settings.forward if name not in went]
-        wanted = [
-            name for name in ([destination] if destination else stuck or went) if name in known
-        ]
-        if not (wanted := wanted or ([] if destination else usual)):
-            return "cannot be sent: give --to one of the destinations in the settings"
-        self._outbox.resend(result, wanted)
-        return f"sending it to {', '.join(wanted)}"

@@ -38,8 +38,10 @@ class Loop(ABC):
         self._stopped = True
         self.wake()
 
-    def join(self, deadline: float) -> None:
+    def join(self, deadline: float) -> bool:
+        """Whether the thread has ended by then."""
         self._thread.join(max(deadline - time.monotonic(), 0))
+        return not self._thread.is_alive()
 
     def _run(self) -> None:
         while not self._stopped:

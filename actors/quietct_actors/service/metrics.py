@@ -5,7 +5,7 @@ from typing import Literal, get_args
 from prometheus_client import Histogram
 
 from quietct.engine.metrics import Metrics
-from quietct_actors.service.alerts import KINDS
+from quietct_actors.service.state.alerts import KINDS
 
 _DELIVERY_BUCKETS_S = (5, 15, 30, 60, 75, 90, 120, 180, 300, 600, 1800, 3600, 14_400, 86_400)
 Refusal = Literal["sender", "damaged", "too_large", "disk"]
@@ -19,6 +19,9 @@ class ServiceMetrics(Metrics):
         self._files = self._counter("received_files", "Files taken in", source=sources)
         self._bytes = self._counter("received_bytes", "Bytes taken in", source=sources)
         self.refused = self._counter("refused", "Senders and objects", reason=get_args(Refusal))
+        self.aborts = self._counter("aborts", "Associations that ended without a release")
+        self.set_aside = self._counter("set_aside", "Objects received that are no CT scan")
+        self.send_warnings = self._counter("send_warnings", "Images taken with a warning")
         self.sent_images = self._counter("sent_images", "Images that a destination took")
         self.sent_bytes = self._counter("sent_bytes", "Bytes that a destination took")
         self.deliveries = self._counter("deliveries", "Attempts to deliver", outcome=outcomes)

@@ -1,47 +1,30 @@
-"""Everything that can be set for the service, and what its rules say of a scan."""
+"""Everything that can be set for the service. What concerns a scan is in `rules.py`."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
-from math import inf
+from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+from pydantic import BeforeValidator, Field, PlainValidator
 
-from quietct.engine.job import Recipe
-from quietct.methods import DEFAULT, NAMES
-from quietct.sources.scan import Scan
-from quietct.sources.selection import Selection
-from quietct_actors.service.peers import (
+from quietct.engine.store import state_file
+from quietct.outputs.paths import StatePaths
+from quietct.storage import is_local, locate
+from quietct_actors.network.addresses import (
     NEAR_SETTINGS,
-    Destination,
+    AeTitle,
     Endpoint,
     Peer,
-    Sender,
     Table,
-    Title,
-    Tls,
+    Url,
+    parse_address,
 )
+from quietct_actors.network.dicomweb import TOKEN_VARIABLE
+from quietct_actors.network.tls import Tls
+from quietct_actors.service.rules import ONE_OR_MORE, Routing
 
 _GAP_SETTLE_TIMES = 5
-
-
-def _method(name: str) -> str:
-    if name not in NAMES:
-        raise ValueError(f"choose from {', '.join(NAMES)}")
-    return name
-
-
-def _range(ends: object) -> object:
-    return ends if isinstance(ends, list) else [ends, ends]
-
-
-def _ascending(ends: tuple[float, float]) -> tuple[float, float]:
-    if ends[0] > ends[1]:
-        raise ValueError("write a range as [lowest, highest]")
-    return ends
 
 
 def _local(path: object) -> object:
@@ -50,33 +33,32 @@ def _local(path: object) -> object:
     return path
 
 
-ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-Words = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], ONE_OR_MORE]
-Range = Annotated[tuple[float, float], BeforeValidator(_range), AfterValidator(_ascending)]
+def _network(text: object) -> IPv4Network | IPv6Network:
+    try:
+        return ip_network(str(text).strip())
+    except ValueError:
+        raise ValueError("give an IP address, or a network such as 10.1.2.0/24") from None
+
+
 Folder = Annotated[Path, NEAR_SETTINGS, BeforeValidator(_local)]
-Method = Annotated[str, AfterValidator(_method)]
-Strength = Annotated[float, Field(ge=0, le=10)]
 Amount = Annotated[float, Field(ge=0)]
+Compression = Literal["auto", "none", "jpeg-ls", "jpeg-2000", "rle"]
 
 
-class Rule(Table, frozen=True):
-    """The fields up to `sender` are conditions, and the rest say what is done."""
+class Sender(Table, frozen=True):
+    aet: AeTitle
+    address: Annotated[IPv4Network | IPv6Network, PlainValidator(_network)]
 
-    description: Words = ()
-    kernel: Words = ()
-    thickness_mm: Range | None = None
-    slices: Range | None = None
-    sender: Annotated[tuple[Title, ...], ONE_OR_MORE] = ()
+    def is_at(self, host: str) -> bool:
+        address = ip_address(host)
+        return (getattr(address, "ipv4_mapped", None) or address) in self.address
 
-    take: bool = True
-    method: Method | None = None
-    strength: Strength | None = None
-    forward: Words | None = None
 
-    def matches(self, scan: Scan, sender: str) -> bool:
-        slices = self.slices or (0, inf)
-        selection = Selection(self.description, (), self.kernel, self.thickness_mm, slices)
-        return sender in (self.sender or [sender]) and not selection.why_not(scan)
+class Destination(Table, frozen=True):
+    address: Annotated[Peer | Url, PlainValidator(parse_address)]
+    tls: Tls | None = None
+    compression: Compression = "auto"
+    token_env: str = Field(TOKEN_VARIABLE, min_length=1)
 
 
 class Retention(Table, frozen=True):
@@ -84,43 +66,30 @@ class Retention(Table, frozen=True):
     set_aside_days: Amount = 1
     failed_days: Amount = 14
     delivered_days: Amount | None = None
+    audit_days: Amount | None = None
 
 
-@dataclass(frozen=True)
-class Route:
-    """How a scan is denoised, and the names of the destinations of its result."""
-
-    recipe: Recipe
-    forward: tuple[str, ...]
-
-
-class ServiceSettings(Table, frozen=True):
+class ServiceSettings(Routing, frozen=True):
     out: Annotated[str, NEAR_SETTINGS]
     state: Folder | None = None
     spool: Folder | None = None
+    audit: Folder | None = None
     min_free_gb: Amount = 2
     retention: Retention = Retention()
 
     watch: Annotated[tuple[Folder, ...], ONE_OR_MORE] = ()
+    watch_lag: Amount | None = None
     listen: Annotated[Endpoint, PlainValidator(Endpoint.parse)] | None = None
-    aet: Title = "QUIETCT"
+    aet: AeTitle = "QUIETCT"
     senders: tuple[Sender, ...] = ()
     tls: Tls | None = None
     max_associations: int = Field(16, ge=1, le=200)
     max_object_mb: float = Field(1024, gt=0)
     idle_seconds: float = Field(60, ge=1, le=86_400)
+    hold_unreleased: bool = True
     settle: Amount = 60
     gap_settle: Amount | None = None
 
-    method: Method = DEFAULT
-    strength: Strength = 1.0
-    report: bool = True
-    nifti: bool = False
-    series_offset: int = Field(1000, ge=1, le=10**6)
-    keep_private: bool = False
-    rules: tuple[Rule, ...] = ()
-
-    forward: Words = ()
     destinations: dict[str, Destination] = Field(default_factory=dict)
 
     address: str | None = None
@@ -137,32 +106,23 @@ class ServiceSettings(Table, frozen=True):
     @cached_property
     def all_destinations(self) -> dict[str, Destination]:
         """By name. One that is given by its address alone has that as its name."""
-        unnamed = (name for _, name in self._forwarded() if name not in self.destinations)
+        unnamed = (name for _, name in self.forwarded() if name not in self.destinations)
         return self.destinations | {name: Destination(address=name) for name in unnamed}
 
-    def route(self, scan: Scan, sender: str) -> Route | None:
-        """What the first rule that matches says, or None if it leaves the scan."""
-        rule = next((rule for rule in self.rules if rule.matches(scan, sender)), Rule())
-        return self.route_by(rule) if rule.take else None
+    @cached_property
+    def called_titles(self) -> set[str]:
+        return {title for rule in self.rules for title in rule.called}
 
-    def route_by(self, rule: Rule) -> Route:
-        method = rule.method or self.method
-        strength = self.strength if rule.strength is None else rule.strength
-        asked = {"dicom": True, "nifti": self.nifti, "report": self.report}
-        recipe = Recipe.parse(
-            method,
-            {"strength": strength},
-            outputs=frozenset(output for output in asked if asked[output]),
-            series_offset=self.series_offset,
-            keep_private=self.keep_private,
-        )
-        usual = self.forward if method == DEFAULT and strength <= 1 else ()
-        return Route(recipe, usual if rule.forward is None else rule.forward)
+    @cached_property
+    def spool_folder(self) -> Path:
+        return self.spool or Path(StatePaths(locate(self.out)).root.path, "spool")
 
-    def _forwarded(self) -> Iterator[tuple[str, str]]:
-        yield from (("forward", name) for name in self.forward)
-        for number, rule in enumerate(self.rules, 1):
-            yield from ((f"rules[{number}].forward", name) for name in rule.forward or ())
+    @cached_property
+    def audit_folder(self) -> Path:
+        """A log is appended to, which S3 cannot do."""
+        if is_local(out := locate(self.out)):
+            return self.audit or Path(StatePaths(out).root.path, "audit")
+        return self.audit or (self.spool or state_file(out, self.state, "").parent) / "audit"
 
     @pydantic.model_validator(mode="after")
     def _fit_together(self) -> Self:
@@ -180,10 +140,10 @@ class ServiceSettings(Table, frozen=True):
                 "[tls] is the receiver's: give listen and tls.certificate. "
                 "For sending, write [destinations.NAME.tls]"
             )
-        for key, name in self._forwarded():
+        for key, name in self.forwarded():
             try:
                 if name not in self.destinations:
-                    Peer.parse(name)
+                    parse_address(name)
             except ValueError as error:
                 raise ValueError(
                     f"{key} is {name!r}: {error}, or give the NAME of a [destinations.NAME]"

@@ -10,8 +10,10 @@ import pydantic
 
 from quietct.errors import InputError
 from quietct.text import decode_text
-from quietct_actors.service.peers import Destination, Sender, Table, Tls
-from quietct_actors.service.settings import Retention, Rule, ServiceSettings
+from quietct_actors.network.addresses import Table
+from quietct_actors.network.tls import Tls
+from quietct_actors.service.rules import Rule
+from quietct_actors.service.settings import Destination, Retention, Sender, ServiceSettings
 
 _TABLES: dict[object, type[Table]] = {
     "destinations": Destination,

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from upath import UPath
 
@@ -63,17 +62,6 @@ class ResultPaths:
         return self.out / f"{self.name}{suffix}"
 
 
-class ServicePlaces(NamedTuple):
-    """The folders that only an OUT with a service has."""
-
-    alerts: UPath
-    beginnings: UPath
-    deliveries: UPath
-    likenesses: UPath
-    requests: UPath
-    series: UPath
-
-
 @dataclass(frozen=True)
 class StatePaths:
     """Where the runs' records lie. They hold source paths, so only their owner may read them."""
@@ -118,10 +106,6 @@ class StatePaths:
     def claims(self) -> UPath:
         """Which files of a mirror were written from this OUT."""
         return self.root / "claims"
-
-    @property
-    def service(self) -> ServicePlaces:
-        return ServicePlaces(*(self.root / name for name in ServicePlaces._fields))
 
 
 def result_name(key: str, number: int) -> str:

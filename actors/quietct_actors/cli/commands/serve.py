@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -10,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from quietct.methods import DEFAULT, NAMES
+from quietct_actors.cli.searching import SEARCHED, search_options
 
 if TYPE_CHECKING:
+    from quietct_actors.service.serving import Backfill
     from quietct_actors.service.settings import ServiceSettings
 
 log = logging.getLogger(__name__)
@@ -22,7 +25,7 @@ _FOLDER = click.Path(file_okay=False, resolve_path=True)
 @click.option("-o", "--out", metavar="OUT", help="Folder or s3:// URL for results.")
 @click.option("--watch", type=_FOLDER, multiple=True, help="Take files as they land here.")
 @click.option("--listen", metavar="[HOST:]PORT", help="Receive DICOM. [default HOST: 127.0.0.1]")
-@click.option("--forward", metavar="AET@HOST:PORT", multiple=True, help="Send the results here.")
+@click.option("--forward", metavar="AET@HOST:PORT|URL", multiple=True, help="Send the results here.")
 @click.option("--aet", metavar="TITLE", help="This service's title. [default: QUIETCT]")
 @click.option(
     "--settle",
@@ -47,15 +50,24 @@ _FOLDER = click.Path(file_okay=False, resolve_path=True)
     help="Every setting, and the rules. The options above override it.",
 )
 @click.option("--backfill", is_flag=True, help="Also forward the scans that were there before.")
-@click.option("--check", is_flag=True, help="Check the settings, C-ECHO each destination, and end.")
-def serve(config: Path | None, backfill: bool, check: bool, no_report: bool, **given: Any) -> None:
+@search_options
+@click.option("--dry-run", is_flag=True, help="Say what --backfill would do, and end.")
+@click.option("--check", is_flag=True, help="Check the settings, ports and destinations, and end.")
+def serve(
+    config: Path | None, backfill: bool, dry_run: bool, check: bool, no_report: bool, **given: Any
+) -> None:
     """Denoise scans as they arrive, and send the results on, until stopped.
 
     Originals are not forwarded, so this must never be a scanner's only destination.
     """
-    started_at = time.time()
+    started_at, searched = time.time(), {name: given.pop(name) for name in SEARCHED}
+    if (dry_run or any(searched.values())) and not backfill:
+        raise click.UsageError("--accession, --patient-id, --uid and --dry-run go with --backfill")
+    if not (check or dry_run) and hasattr(signal, "SIGHUP"):
+        # A closed terminal, or a supervisor's "reload", must not end the service.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     from quietct.storage import locate
-    from quietct_actors.service.checking import why_nothing_is_forwarded
+    from quietct_actors.service.checking import check_rules
     from quietct_actors.service.logs import set_up_logs
     from quietct_actors.service.settings_file import load_settings
 
@@ -64,12 +76,23 @@ def serve(config: Path | None, backfill: bool, check: bool, no_report: bool, **g
         options["out"] = str(locate(options["out"]))
     settings = load_settings(config, options | ({"report": False} if no_report else {}))
     set_up_logs(settings.log_format)
-    if warning := why_nothing_is_forwarded(settings):
-        log.warning(warning)
     if check:
         _check(settings)
+    for thing, fault in check_rules(settings):
+        if fault:
+            log.warning("%s: %s", thing, fault)
+    if dry_run:
+        _foretell_backfill(settings, searched)
     else:
-        _run(settings, backfill, started_at)
+        _run(settings, searched if backfill else None, started_at)
+
+
+def _foretell_backfill(settings: "ServiceSettings", searched: dict[str, tuple[str, ...]]) -> None:
+    from quietct.engine.summary import printable
+    from quietct_actors.service.dry_run import of_backfill
+
+    for line in of_backfill(settings, searched):
+        click.echo(printable(line))
 
 
 def _check(settings: "ServiceSettings") -> None:
@@ -83,7 +106,7 @@ def _check(settings: "ServiceSettings") -> None:
     sys.exit(2 if failed else 0)
 
 
-def _run(settings: "ServiceSettings", backfill: bool, started_at: float) -> None:
+def _run(settings: "ServiceSettings", backfill: "Backfill", started_at: float) -> None:
     from quietct.engine.faults import ClusterLostError
     from quietct_actors.cli.lifetime import running_ray
     from quietct_actors.cluster.connection import Cluster

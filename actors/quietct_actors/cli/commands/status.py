@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from quietct_actors.cli.searching import search_options
+
 if TYPE_CHECKING:
     from quietct.engine.summary import Summary
 
@@ -20,7 +22,8 @@ if TYPE_CHECKING:
     is_flag=True,
     help="Read every result against its checksums. The next run repairs what this finds.",
 )
-def status(outs: tuple[str, ...], as_json: bool, as_csv: bool, verify: bool) -> None:
+@search_options
+def status(outs: tuple[str, ...], as_json: bool, as_csv: bool, verify: bool, **searched: tuple[str, ...]) -> None:
     """Say how far the scans in one OUT or several have got, during or after a run."""
     from quietct.engine.summary import joint_json, joint_lines, write_csv
     from quietct.errors import InputError
@@ -32,7 +35,7 @@ def status(outs: tuple[str, ...], as_json: bool, as_csv: bool, verify: bool) -> 
     summaries, damaged = [], False
     for out in dict.fromkeys(map(locate, outs)):
         try:
-            summary = read_status(out)
+            summary = read_status(out, **searched)
             if verify:
                 summary = replace(summary, damaged=_verify(summary))
                 damaged |= bool(summary.damaged)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from upath import UPath
 
-from quietct.outputs.paths import StatePaths
+from quietct_actors.service.paths import ServicePaths
 from quietct.sources.findings import digest
 from quietct.storage import read_file, write_file
 
 
 @dataclass(frozen=True)
-class Beginnings:
-    """A folder begins anew when a share is mounted on it, since that brings an archive at once."""
+class StartTimes:
+    """A share that is mounted on a folder brings a whole archive, so each mount has a time."""
 
     out: UPath
 
@@ -29,4 +29,4 @@ class Beginnings:
         return times[mount]
 
     def _file(self, folder: str) -> UPath:
-        return StatePaths(self.out).service.beginnings / f"{digest(folder)}.json"
+        return ServicePaths(self.out).start_times / f"{digest(folder)}.json"

@@ -9,8 +9,10 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
-from heapq import heappop, heappush
+from functools import cache
+from itertools import groupby
 from math import inf
 from pathlib import Path
 
@@ -20,10 +22,13 @@ from quietct.engine.faults import cause_of
 from quietct.sources.files import SourceFile, local_stamp
 from quietct.sources.findings import Failed
 from quietct.sources.walking import list_folder
-from quietct_actors.service.incoming.beginnings import Beginnings
-from quietct_actors.service.incoming.inbox import Inbox
-from quietct_actors.service.incoming.reading import keys_of
+from quietct_actors.network.pulled import is_pulled
+from quietct_actors.service.inbox import Inbox
 from quietct_actors.service.loop import Loop
+from quietct_actors.service.reading import read_landed
+from quietct_actors.service.start_times import StartTimes
+from quietct_actors.service.state.events import Arrived, Repair
+from quietct_actors.service.state.series import Source
 
 log = logging.getLogger(__name__)
 LOOK_EVERY_S = 0.5
@@ -34,7 +39,10 @@ _LONGEST_REST_S = 10.0
 _BACKLOG_TURN_S = 0.5
 # FAT keeps times to 2 s, so a second change in that time leaves a folder's stamp as it was.
 COARSEST_CLOCK_S = 2.5
-# Stands for the beginning of an old folder that could not be read yet.
+# With its default options, NFS shows a folder as it was, and a new file as absent, for this long.
+NETWORK_LAG_S = 60.0
+_BATCH = 256
+# Stands for the start time of an old folder that could not be read yet.
 _BARRED = -1.0
 
 
@@ -51,27 +59,33 @@ class Watcher(Loop):
 
     A file is looked at for `follow_s` after it last changed, since it may still be being copied.
     Later changes in place, and those that a share does not show in a folder's time, are found by
-    a slow sweep.
+    a slow sweep. A file may be out of sight for `lag_s`, which by default depends on the mount.
     """
 
     def __init__(
         self,
         root: Path,
         inbox: Inbox,
-        beginnings: Beginnings,
+        start_times: StartTimes,
         started_at: float,
         exclude: Collection[Path] = (),
         follow_s: float = 0,
+        lag_s: float | None = None,
         on_file: Callable[[int], None] = lambda size: None,
     ) -> None:
         super().__init__("folder watcher")
         self.root, self.seen_until, self.missing = str(root.resolve()), -inf, False
-        self._inbox, self._beginnings, self._started_at = inbox, beginnings, started_at
+        self._inbox, self._start_times, self._started_at = inbox, start_times, started_at
         self._exclude = {str(folder.resolve()) for folder in exclude}
         self._follow_s, self._on_file = follow_s, on_file
-        self._mount, self._mounts = "", set[str]()
+        self._given_lag_s, self._lag_s = lag_s, 0.0
+        self._mount, self._mounts = "", dict[str, str]()
+        # What a look has found, and whether the last look was so recent that it has just landed.
+        self._landed: list[SourceFile] = []
+        self._gone: list[str] = []
+        self._is_live = False
         # The folders that are seen for the first time, and the time before which a file is old.
-        self._beginning: dict[str, float] = {}
+        self._first_listing: dict[str, float] = {}
         self._folders = {folder: _Folder() for folder in (self.root, *inbox.folders(self.root))}
         self._followed: dict[str, tuple[str, float]] = {}
         self._old: dict[str, SourceFile] = {}
@@ -83,7 +97,7 @@ class Watcher(Loop):
 
     @property
     def has_read_backlog(self) -> bool:
-        return bool(self._mount) and not self._beginning
+        return bool(self._mount) and not self._first_listing
 
     def step(self) -> float:
         start = time.monotonic()
@@ -91,16 +105,23 @@ class Watcher(Loop):
             return LOOK_EVERY_S
         changed = [folder for folder in self._folders if self._has_changed(folder)]
         rest_s = _REST_RATIO * (time.monotonic() - start)
+        self._mounts = _mount_points()
+        self._lag_s = self._given_lag_s if self._given_lag_s is not None else self._lag_of_mounts()
         self._follow()
         self._retry_broken()
-        self._mounts = _mount_points()
         self._visit(changed)
-        self.seen_until = start
-        if self._beginning:
+        self.seen_until, self._is_live = start - self._lag_s, True
+        if self._first_listing:
             self._read_backlog()
             return 0
         self._sweep()
         return min(max(LOOK_EVERY_S, rest_s), _LONGEST_REST_S)
+
+    def _lag_of_mounts(self) -> float:
+        ours = (m for m in self._mounts if m == self._mount or Path(m).is_relative_to(self.root))
+        # fuseblk is a local disk, and SMB's cache lasts a second.
+        caches = any(self._mounts[m].partition(".")[0] in ("nfs", "nfs4", "fuse") for m in ours)
+        return NETWORK_LAG_S if caches else 0.0
 
     def _is_there(self) -> bool:
         cause = ""
@@ -112,7 +133,7 @@ class Watcher(Loop):
         except OSError as error:
             cause = cause_of(error)
         else:
-            if bare and any(len(known) > len(mount) for known in self._beginnings.of(self.root)):
+            if bare and any(len(known) > len(mount) for known in self._start_times.of(self.root)):
                 cause = "its share is not mounted"
             elif mount != self._mount:
                 self._begin(self.root, mount)
@@ -121,19 +142,21 @@ class Watcher(Loop):
             log.warning("Cannot watch %s for now (%s)", self.root, cause)
         elif self.missing and not cause:
             log.info("Watching %s again", self.root)
-            self._inbox.reopen("failed")
-        self.missing = bool(cause)
+            machine = self._inbox.machine
+            for key in (key for key in machine.keys("failed") if machine.get(key).root == self.root):
+                machine.report(key, Repair())
+        self.missing, self._is_live = bool(cause), self._is_live and not cause
         return not cause
 
     def _begin(self, folder: str, mount: str) -> None:
         is_start = self.seen_until == -inf and not self.missing
-        since = self._beginnings.begin(folder, mount, self._started_at if is_start else time.time())
-        if not self._inbox.is_listed(self.root, folder, since):
-            self._beginning[folder] = since
+        since = self._start_times.begin(folder, mount, self._started_at if is_start else time.time())
+        if not self._inbox.is_listed(folder, since):
+            self._first_listing[folder] = since
 
     def _old_before(self, folder: str) -> float:
         above = (
-            since for top, since in self._beginning.items() if Path(folder).is_relative_to(top)
+            since for top, since in self._first_listing.items() if Path(folder).is_relative_to(top)
         )
         return max(above, default=0.0)
 
@@ -155,10 +178,38 @@ class Watcher(Loop):
             except OSError as error:
                 # One bad folder must not hide the others.
                 self._cannot_list(folder, cause_of(error))
+        self._note_landed()
+
+    def _note_landed(self) -> None:
+        """In the order of their landing, never of their names: the last to arrive holds."""
+        moved_at = cache(self._moved_at)
+        times = {
+            file: max(_changed_at(file), moved_at(file.url.rpartition("/")[0]))
+            for file in self._landed
+        }
+        in_order = sorted(times, key=lambda file: (times[file], _changed_at(file)))
+        source_of = cache(lambda folder: "pull" if is_pulled(folder) else "folder")
+        for source, group in groupby(in_order, lambda file: source_of(file.url.rpartition("/")[0])):
+            files = list(group)
+            for start in range(0, len(files), _BATCH):
+                self._note(files[start : start + _BATCH], source, {} if self._is_live else times)
+        # These come last, so that a file that has only moved is still known when it turns up.
+        self._inbox.remove(set(self._gone) - {file.url for file in times}, self.root)
+        self._landed, self._gone = [], []
+
+    def _moved_at(self, folder: str) -> float:
+        """When a folder, or one above it, was last renamed. That changes only its `ctime`."""
+        times = [0.0]
+        for path in Path(folder, "_").parents:
+            if path.is_relative_to(self.root) and str(path) != self.root:
+                with suppress(OSError):
+                    status = path.stat()
+                    times.append(status.st_ctime if status.st_ctime != status.st_mtime else 0)
+        return max(times)
 
     def _list(self, folder: str) -> list[str]:
         known = self._folders[folder]
-        recheck_at = inf if known.recheck_at else time.monotonic() + COARSEST_CLOCK_S
+        recheck_at = inf if known.recheck_at else time.monotonic() + COARSEST_CLOCK_S + self._lag_s
         entries, inside = list_folder(folder)
         if folder == self.root and _mount_of(folder) != self._mount:
             known.stamp = None
@@ -168,22 +219,21 @@ class Watcher(Loop):
         elif entries and not inside and all(isinstance(one, Failed) for one in entries):
             raise PermissionError
         elif folder != self.root and (
-            folder in self._mounts or self._inbox.is_listed(self.root, folder, _BARRED)
+            folder in self._mounts or self._inbox.is_listed(folder, _BARRED)
         ):
             self._begin(folder, folder)
         self._unlisted.discard(folder)
         stamps, old_before = self._inbox.stamps(folder), self._old_before(folder)
+        old_before = 0 if old_before and is_pulled(folder) else old_before
         for file in (one for one in entries if isinstance(one, SourceFile)):
             if stamps.pop(file.url, None) == file.stamp or self._old.get(file.url) == file:
                 continue
             if old_before and (changed_at := _changed_at(file)) < old_before:
                 self._old[file.url] = file
-                heappush(self._old_by_age, (-changed_at, file.url))
+                self._old_by_age.append((changed_at, file.url))
             else:
-                self._note(file, old=False)
-        with self._inbox.batch():
-            for gone in stamps:
-                self._inbox.remove(gone)
+                self._landed.append(file)
+        self._gone += stamps
         known.recheck_at = recheck_at
         real = set(map(os.path.realpath, inside)) - self._exclude
         new = {path: _Folder(_folder_stamp(path), 0) for path in real if path not in self._folders}
@@ -197,14 +247,19 @@ class Watcher(Loop):
         if self._old_before(folder) and folder != self.root:
             self._inbox.set_listed(self.root, folder, _BARRED)
 
-    def _note(self, file: SourceFile, old: bool) -> None:
-        self.beat()
-        self._inbox.add(self.root, file, keys_of(file), old)
-        self._old.pop(file.url, None)
-        if not old:
-            earlier = self._followed.get(file.url)
-            self._followed[file.url] = file.stamp, time.monotonic() + self._follow_s
-            if not earlier:
+    def _note(self, files: list[SourceFile], source: Source, times: dict[SourceFile, float]) -> None:
+        landed = []
+        for file in files:
+            self.beat()
+            landed.append(read_landed(file, times.get(file, 0)))
+        counted = {file.url for file in files if file.url in self._followed}
+        found_again = bool(self._old_before(files[0].url))
+        self._inbox.add(landed, Arrived(source, self.root), found_again)
+        for file in files:
+            self._old.pop(file.url, None)
+            if source == "folder":
+                self._followed[file.url] = file.stamp, time.monotonic() + self._follow_s
+            if source != "old" and file.url not in counted:
                 self._on_file(file.size)
 
     def _follow(self) -> None:
@@ -218,28 +273,30 @@ class Watcher(Loop):
                 del self._followed[path]
                 continue
             if local_stamp(status) != stamp:
-                self._note(SourceFile(path, None, status.st_size, local_stamp(status)), old=False)
+                self._landed.append(SourceFile(path, None, status.st_size, local_stamp(status)))
 
     def _retry_broken(self) -> None:
         """A file that could not be read may become readable with no change to its stamp."""
         if (start := time.monotonic()) >= self._retry_at:
-            for file, key, old in self._inbox.broken(self.root):
+            for file, key in self._inbox.broken(self.root):
                 self.beat()
-                if key not in keys_of(file):
-                    self._note(file, old)
+                if key not in read_landed(file).contents:
+                    self._note([file], self._inbox.machine.get(key).source, {})
             self._retry_at = start + _REST_RATIO * (time.monotonic() - start)
 
     def _read_backlog(self) -> None:
         """The newest first, since those may be the start of a series that is still arriving."""
+        self._old_by_age.sort()
         deadline = time.monotonic() + _BACKLOG_TURN_S
         while self._old and time.monotonic() < deadline:
-            if file := self._old.get(self._old_by_age[0][1]):
-                self._note(file, old=True)
-            heappop(self._old_by_age)
+            newest = self._old_by_age[-_BATCH:]
+            if files := [self._old[path] for _, path in reversed(newest) if path in self._old]:
+                self._note(files, "old", {})
+            del self._old_by_age[-_BATCH:]
         if not self._old:
-            for folder, since in self._beginning.items():
+            for folder, since in self._first_listing.items():
                 self._inbox.set_listed(self.root, folder, since)
-            self._beginning, self._old, self._old_by_age = {}, {}, []
+            self._first_listing, self._old, self._old_by_age = {}, {}, []
 
     def _sweep(self) -> None:
         while (start := time.monotonic()) >= self._sweep_at:
@@ -252,9 +309,9 @@ class Watcher(Loop):
                 self._sweep_at = max(self._sweep_at, start + SWEEP_EVERY_S)
 
 
-def _mount_points() -> set[str]:
-    """`Path.is_mount` would miss a bind mount."""
-    return {one.mountpoint for one in psutil.disk_partitions(all=True)}
+def _mount_points() -> dict[str, str]:
+    """The kind of file system at each. `Path.is_mount` would miss a bind mount."""
+    return {one.mountpoint: one.fstype for one in psutil.disk_partitions(all=True)}
 
 
 def _mount_of(folder: str) -> str:

@@ -1,1 +1,0 @@
-"""How results leave the service: their deliveries, and the sending by C-STORE."""

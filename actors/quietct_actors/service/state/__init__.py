@@ -1,0 +1,1 @@
+"""The service's state machine: a series' state, the events that change it, and their journal."""
