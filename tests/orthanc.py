@@ -65,6 +65,11 @@ class Orthanc:
         command = [sender, "-aec", TITLE, "127.0.0.1", str(self.dicom_port), *paths]
         subprocess.run(command, check=True, env=_environment())
 
+    def post(self, path, **fields):
+        url = f"http://127.0.0.1:{self._http_port}{path}"
+        with urlopen(url, json.dumps(fields).encode()) as response:
+            return json.load(response)
+
     def get(self, path):
         """The answer of its REST API, such as to `/series?expand`."""
         with urlopen(f"http://127.0.0.1:{self._http_port}{path}") as response:

@@ -50,7 +50,7 @@ groups:
           action: Test the destination with `quietct serve --check`. Sending goes on by itself.
 
       - alert: QuietctRefusing
-        expr: increase(quietct_refused_total{reason!="not_ct"}[15m]) > 0
+        expr: increase(quietct_refused_total[15m]) > 0
         labels: {severity: warning}
         annotations:
           summary: A sender or its files were refused.
@@ -76,21 +76,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A destination keeps refusing a result.
-          action: Mend what `quietct status OUT` names, then run `quietct resend OUT NAME`.
+          action: Mend what `quietct status OUT` names, and wait, or run `quietct resend OUT NAME`.
 
       - alert: QuietctResultHeld
         expr: quietct_attention{kind="held"} > 0
         labels: {severity: warning}
         annotations:
-          summary: A result was held back, and not sent.
-          action: Read its report, and send it with `quietct resend OUT NAME` or dismiss it.
+          summary: A series is cut off, was corrected or failed a check, and is not sent.
+          action: Run `quietct status OUT` for the cause, then have it sent again, release it or dismiss it.
 
       - alert: QuietctStaleResult
         expr: quietct_attention{kind="stale"} > 0
         labels: {severity: critical}
         annotations:
-          summary: A result is filed under a patient who has since been corrected.
-          action: Remove it from the PACS, then run `quietct resend OUT --dismiss NAME`.
+          summary: A destination holds a result whose patient was corrected, or that a revision replaces.
+          action: Remove the series that `quietct status OUT` names, then run `quietct resend OUT --dismiss NAME`.
 
       - alert: QuietctLateSlice
         expr: quietct_attention{kind="late_slice"} > 0
@@ -98,3 +98,17 @@ groups:
         annotations:
           summary: A slice came after the rest of its series was gone.
           action: Have the whole series sent again.
+
+      - alert: QuietctSendersBreakOff
+        expr: increase(quietct_aborts_total[1h]) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: Associations keep ending without a release.
+          action: Find the sender in the audit log, and check its link and idle_seconds.
+
+      - alert: QuietctDestinationWarns
+        expr: increase(quietct_send_warnings_total[1h]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: A destination took images with a warning, and may have changed them.
+          action: Read the warning in the log, and look at that series in the PACS.

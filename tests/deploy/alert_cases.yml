@@ -132,3 +132,23 @@ tests:
       - eval_time: 12m
         expr: *firing
         exp_samples: [{labels: '{alertname="QuietctLateSlice"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="quietct"}', values: 1x40}
+      - {series: quietct_aborts_total, values: 0x10 5x10}
+    promql_expr_test:
+      - {eval_time: 10m, expr: *firing}
+      - eval_time: 12m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="QuietctSendersBreakOff"}', value: 1}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="quietct"}', values: 1x40}
+      - {series: quietct_send_warnings_total, values: 0x10 5x10}
+    promql_expr_test:
+      - {eval_time: 10m, expr: *firing}
+      - eval_time: 12m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="QuietctDestinationWarns"}', value: 1}]

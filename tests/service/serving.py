@@ -6,7 +6,7 @@ import socket
 import subprocess
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
@@ -39,20 +39,27 @@ def series(folder, number=1, slices=4, side=32, **attributes):
     return write_series(folder, hu, SPACING_MM, SeriesNumber=number, **attributes)
 
 
-def send(port, images, title="CT1", **options):
-    """Send files or datasets on one association, and return the status of each."""
-    images = [one if isinstance(one, pydicom.Dataset) else pydicom.dcmread(one) for one in images]
+@contextmanager
+def associated(port, images, title="CT1", **options):
+    """An association on which datasets like `images` can be sent, or None if it is refused."""
     sender = AE(title)
     for context in {(one.SOPClassUID, one.file_meta.TransferSyntaxUID) for one in images}:
         sender.add_requested_context(*context)
     association = sender.associate("127.0.0.1", port, **{"ae_title": "QUIETCT"} | options)
     if not association.is_established:
-        return None
+        yield None
+        return
     tune_socket(association, 30)
     keep_answers(association)
-    statuses = [association.send_c_store(one).get("Status") for one in images]
+    yield association
     association.release()
-    return statuses
+
+
+def send(port, images, **options):
+    """Send files or datasets on one association, and return the status of each."""
+    images = [one if isinstance(one, pydicom.Dataset) else pydicom.dcmread(one) for one in images]
+    with associated(port, images, **options) as association:
+        return association and [association.send_c_store(one).get("Status") for one in images]
 
 
 class Pacs:
@@ -132,6 +139,11 @@ class _Served:
         with suppress(InputError):
             return read_status(locate(self.out)).as_json()
         return {"scans": [], "counts": {}, "deliveries": [], "alerts": []}
+
+    def audit(self, *events):
+        files = sorted((self.out / ".quietct" / "audit").iterdir())
+        lines = (json.loads(line) for file in files for line in file.read_text().splitlines())
+        return [line for line in lines if line["event"] in (events or [line["event"]])]
 
     def results(self):
         return sorted(path.name.partition(".")[0] for path in self.out.glob("*.dicom"))
@@ -231,14 +243,21 @@ class InThread(_Served):
     def until(self, condition):
         return wait_for(condition, 20)
 
+    def has_looked(self):
+        now = time.monotonic()
+        for watcher in self.service.watchers:
+            self.until(lambda one=watcher: one.seen_until > now and one.has_read_backlog)
+
     def at_rest(self, deliveries=0):
         """Wait until all that has come so far has been dealt with."""
-        service, now = self.service, time.monotonic()
-        for watcher in service.watchers:
-            self.until(lambda one=watcher: one.seen_until > now and one.has_read_backlog)
+        service = self.service
+        self.has_looked()
         self.until(lambda: not any(map(self._is_busy, service.machine.keys("under way"))))
         self.until(lambda: service.machine.count("waiting") == deliveries)
         return self
+
+    def has_sender(self, key):
+        return self.service.machine.get(key).connections
 
     def _is_busy(self, key):
         return self.service.machine.get(key).is_busy

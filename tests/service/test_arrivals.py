@@ -1,6 +1,8 @@
 """From files that arrive to series in the PACS: repeats, revisions, corrections and old scans."""
 
+import os
 import shutil
+import threading
 import time
 
 import numpy as np
@@ -12,10 +14,11 @@ from pydicom.uid import RLELossless, generate_uid
 import quietct
 from quietct.sources.findings import Failed
 from quietct_actors.cli import main
+from quietct_actors.network.pulled import MARK
 from quietct_actors.service import watcher
 from tests.archives import SPACING_MM, noisy_body
 from tests.in_process import InProcess
-from tests.service.serving import series
+from tests.service.serving import associated, series
 
 pytestmark = pytest.mark.slow
 
@@ -68,8 +71,8 @@ def test_a_late_slice_gives_a_whole_revision(served, pacs, tmp_path):
         served.at_rest()
     firsts = [images[0] for images in pacs.series().values()]
     assert sizes(pacs) == [4, 5, 6]
-    assert [one.SeriesDescription[18:23] for one in firsts] == ["Simul", "REV 1", "REV 2"]
-    assert len({one.SeriesNumber for one in firsts}) == 3
+    assert [one.SeriesDescription[18:23] for one in firsts] == ["wiene", "REV 1", "REV 2"]
+    assert [one.SeriesNumber for one in firsts] == [1001, 11001, 21001]
     assert len({one.SOPInstanceUID for one in pacs.images}) == 15
 
 
@@ -110,11 +113,11 @@ def test_a_late_slice_whose_siblings_are_gone_is_held(served, pacs, tmp_path):
     served.send(files[:1])
     assert served.at_rest().alerts() == set()
     served.send(files[4:])
-    assert served.at_rest().alerts() == {("late_slice", *served.results())}
+    assert [kind for kind, _ in served.at_rest().alerts()] == ["late_slice"]
     assert (sizes(pacs), served.metric("attention", kind="late_slice")) == ([4], 1)
     assert len(served.spooled()) >= 5
     served.send(files)
-    assert (served.at_rest().alerts(), sizes(pacs)) == (set(), [4, 9])
+    assert ([kind for kind, _ in served.at_rest().alerts()], sizes(pacs)) == (["stale"], [4, 9])
 
 
 @pytest.mark.parametrize("first_was_sent", [True, False])
@@ -128,7 +131,7 @@ def test_a_corrected_patient_gets_a_new_result(served, pacs, tmp_path, first_was
     if not first_was_sent:
         served.at_rest(deliveries=1)
         pacs.start()
-    assert served.at_rest().alerts() == {("stale", stale)}
+    assert served.at_rest().alerts() == {("stale" if first_was_sent else "held", stale)}
     patients = [images[0].PatientID for images in pacs.series().values()]
     assert patients == ["SIMULATED"] * first_was_sent + ["RIGHT"]
 
@@ -144,8 +147,71 @@ def test_the_last_patient_sent_holds_even_with_more_slices(served, pacs, tmp_pat
     assert [image.PatientID for image in served.at_rest().pacs.images] == ["A"] * 5
     (sent,) = (one["name"] for one in served.status()["deliveries"] if one["state"] == "delivered")
     stale = set(served.results()) - {sent}
-    assert served.alerts() == {("stale", name) for name in stale}
+    assert served.alerts() == {("held", name) for name in stale}
     assert CliRunner().invoke(main, ["resend", str(served.out), min(stale)]).exit_code == 2
+
+
+@pytest.mark.parametrize("new_uids", [False, True])
+def test_a_correction_that_is_still_arriving_holds_the_wrong_one(served, pacs, tmp_path, new_uids):
+    files = series(tmp_path / "ct", slices=6)
+    right = edited(files, PatientID="RIGHT", **{"SeriesInstanceUID": "2.25.1"} if new_uids else {})
+    pacs.stop()
+    served.start().send(files)
+    served.at_rest(deliveries=1)
+    with associated(served.port, right) as association:
+        association.send_c_store(right[-1])
+        pacs.start()
+        served.until(lambda: served.metric("attention", kind="held") == 1)
+        for image in right[:-1]:
+            association.send_c_store(image)
+    assert [image.PatientID for image in served.at_rest().pacs.images] == ["RIGHT"] * 6
+
+
+def test_a_correction_in_another_encoding_is_found_once_it_settles(served, pacs, tmp_path):
+    files = series(tmp_path / "ct")
+    right = edited(files, PatientID="RIGHT", SeriesInstanceUID="2.25.1")
+    for image in right:
+        image.compress(RLELossless)
+    pacs.stop()
+    for images in (files, right):
+        served.restart().send(images)
+        served.at_rest(deliveries=1)
+    pacs.start()
+    assert [image.PatientID for image in served.at_rest().pacs.images] == ["RIGHT"] * 4
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+@pytest.mark.parametrize("names", ["ab", "ba", "aab", "abc"])
+def test_in_a_folder_the_last_to_land_holds(served, pacs, tmp_path, names, stopped):
+    files = series(tmp_path / "ct")
+    served.start(settle=1000).at_rest()
+    for turn, name in enumerate(names):
+        if stopped:
+            served.stop()
+        (folder := tmp_path / "staged").mkdir()
+        for number, image in enumerate(edited(files, PatientID="AB"[turn % 2])):
+            image.save_as(folder / f"{number}.dcm")
+        shutil.copytree(folder, served.inbox / name, dirs_exist_ok=True)
+        shutil.rmtree(folder)
+        time.sleep(0.02)
+        if not stopped:
+            served.has_looked()
+    served.stop()
+    shutil.rmtree(served.folder / "state")
+    served.start().at_rest()
+    for name in set(names):
+        (served.inbox / name).rename(served.inbox / f"moved {name}")
+        os.utime(served.inbox / f"moved {name}" / "0.dcm")
+    last = "AB"[(len(names) - 1) % 2]
+    assert [image.PatientID for image in served.restart().at_rest().pacs.images] == [last] * 4
+
+
+def test_of_two_old_copies_under_two_patients_neither_is_backfilled(served, pacs, tmp_path):
+    for image in edited(series(served.inbox / "a"), PatientID="OTHER"):
+        image.save_as(served.inbox / f"{image.InstanceNumber}.dcm")
+    assert (served.start().at_rest().alerts(), len(served.results())) == (set(), 2)
+    served.restart(backfill={}).at_rest()
+    assert ([kind for kind, _ in served.alerts()], pacs.images) == (["held"] * 2, [])
 
 
 def test_an_image_sent_again_with_other_pixels_replaces_the_first(served, pacs, tmp_path):
@@ -267,6 +333,20 @@ def test_a_fresh_scan_passes_the_backlog(served, pacs, tmp_path):
     assert served.denoised().index(99) <= 2
 
 
+def test_what_was_pulled_is_sent_and_waits_behind_what_is_fresh(served, pacs, tmp_path):
+    for number in range(1, 7):
+        series(folder := served.inbox / str(number), number)
+        (folder / MARK).parent.mkdir()
+        (folder / MARK).write_text("{}")
+    released = threading.Event()
+    served.start(workers=InProcess(before=lambda *_: released.wait()))
+    served.until(lambda: served.metric("queued_scans") == 6)
+    series(served.inbox / "fresh", 99)
+    served.until(lambda: served.metric("queued_scans") == 7)
+    released.set()
+    assert (served.at_rest().denoised().index(99) <= 2, sizes(pacs)) == (True, [4] * 7)
+
+
 def test_rules_choose_what_is_taken_how_and_where_it_goes(served, pacs, tmp_path):
     rules = f"""
         [[rules]]
@@ -291,3 +371,38 @@ def test_rules_choose_what_is_taken_how_and_where_it_goes(served, pacs, tmp_path
     made = [name.rpartition("-")[0] for name in served.at_rest().results()]
     assert made == ["series2-wiener", "series3-tv", "series4-wiener"]
     assert {image.SeriesNumber % 1000 for image in pacs.images} == {4}
+
+
+def test_rules_test_any_attribute_the_plane_and_the_called_title(served, pacs, tmp_path):
+    rules = f"""
+        [[rules]]
+        attributes = {{ BodyPartExamined = ["head", "neck"], "0018,0060" = [70, 100] }}
+        take = false
+        [[rules]]
+        plane = "coronal"
+        settings = {{ window = 3 }}
+        forward = "{pacs.address}"
+        [[rules]]
+        called = "STRONG"
+        strength = 2
+        forward = "{pacs.address}"
+        [[rules]]
+        screen_capture = true
+        description = "wanted"
+        forward = "{pacs.address}"
+    """
+    served.start(rules)
+    capture = {"BurnedInAnnotation": "YES", "ImageType": ["DERIVED", "SECONDARY", "AXIAL"]}
+    coronal = edited(series(tmp_path / "3", 3), ImageOrientationPatient=[1, 0, 0, 0, 0, -1])
+    for image in coronal:
+        image.ImagePositionPatient = [0, 2 * image.InstanceNumber, 0]
+    served.send(series(tmp_path / "1", 1, BodyPartExamined="HEAD", KVP=80))
+    served.send(plain := series(tmp_path / "2", 2, BodyPartExamined="HEAD"))
+    served.send(coronal)
+    served.send(series(tmp_path / "4", 4, **capture))
+    served.send(series(tmp_path / "5", 5, SeriesDescription="Wanted", **capture))
+    for _ in range(2):
+        served.at_rest().send(plain, ae_title="STRONG")
+    made = {one.SeriesNumber: one.DerivationDescription for one in served.at_rest().pacs.images}
+    assert (sorted(made), sizes(pacs)) == ([1002, 1003, 1005, 11002], [4] * 4)
+    assert ("window=3" in made[1003], "strength 2" in made[11002]) == (True, True)

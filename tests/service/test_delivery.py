@@ -1,18 +1,21 @@
 """What becomes of a result once it is made: delivery, `resend`, `status` and retention."""
 
+import json
 import shutil
+import subprocess
 from itertools import count
 
 import pydicom
 import pytest
 from click.testing import CliRunner
-from pydicom.uid import ImplicitVRLittleEndian
+from pydicom.uid import ImplicitVRLittleEndian, JPEG2000Lossless, JPEGLSLossless, RLELossless
 
 from quietct.engine.faults import ScanError
 from quietct.phantom.dicom import write_series
 from quietct_actors.cli import main
 from tests.archives import SPACING_MM, noisy_body, write_times
 from tests.in_process import InProcess
+from tests.runs import QUIETCT
 from tests.service.serving import Pacs, series
 from tests.service.toolkit import storescu
 
@@ -57,6 +60,7 @@ def test_a_passing_fault_loses_and_repeats_no_image(served, pacs, tmp_path, stat
     served.at_rest()
     assert [image.InstanceNumber for image in pacs.images] == [1, 2, 3, 4]
     assert (states(served), served.alerts()) == (["delivered"], set())
+    assert served.status()["deliveries"][0]["warnings"] == ["B000 (Coercion of Data Elements)"]
 
 
 def test_a_refusal_is_parked_blocks_nothing_and_can_be_resent(served, pacs, tmp_path):
@@ -68,13 +72,61 @@ def test_a_refusal_is_parked_blocks_nothing_and_can_be_resent(served, pacs, tmp_
     assert (served.alerts(), len(pacs.images)) == ({("parked", refused)}, 4)
     assert "C123 (Cannot Understand)" in command(served, "status").stdout
     pacs.answer = lambda _: 0
-    served.restart().at_rest()
+    served.at_rest()
     assert states(served) == ["delivered", "delivered", "parked"]
     assert command(served, "resend", "--parked", f"{served.out}/{taken}.dicom/").exit_code == 0
     served.until(lambda: len(pacs.images) == 16)
     assert len({image.SOPInstanceUID for image in pacs.images}) == 12
     assert (served.at_rest().alerts(), states(served)) == (set(), ["delivered"] * 3)
     assert command(served, "resend", "series9").exit_code == 2
+
+
+def test_series_are_found_done_again_and_sent_again_by_their_identifiers(served, pacs, tmp_path):
+    for number in (1, 2, 3):
+        labels = {"AccessionNumber": f"ACC{number}", "PatientID": f"MRN{number % 2}"}
+        series(served.inbox / str(number), number, **labels)
+    first, second, third = served.start().at_rest().results()
+    found = json.loads(command(served, "status", "--json", "--patient-id", " mrn1").stdout)
+    assert sorted(scan["name"] for scan in found["scans"]) == [first, third]
+    study = found["series"][0]["study_uid"]
+    assert "Series that match: 1" in command(served, "status", "--uid", study).stdout
+    assert command(served, "redo", "--accession", "ACC").exit_code == 2
+
+    served.restart(strength=0.25).at_rest()
+    (told,) = command(served, "redo", "--accession", "ACC2", "--dry-run").stdout.splitlines()
+    words = ["serve", "--config", str(served.config), "--backfill", "--dry-run"]
+    backfill = subprocess.run([*QUIETCT, *words], capture_output=True, text=True, check=True)
+    assert (told in backfill.stdout, backfill.stdout.count("and send it to")) == (True, 3)
+    assert served.at_rest().denoised() == []
+    command(served, "redo", "--accession", "ACC2")
+    served.until(lambda: len(pacs.images) == 4)
+    (made,) = set(served.at_rest().results()) - {first, second, third}
+    assert told.endswith(f"make {made} and send it to {pacs.address}")
+
+    by_uid = "resend", "--uid", pacs.images[0].SeriesInstanceUID
+    assert "sending it to" in command(served, *by_uid, "--dry-run").stdout
+    assert not list((served.out / ".quietct" / "requests").iterdir())
+    assert command(served, *by_uid).stdout.split() == [made]
+    served.until(lambda: len(pacs.images) == 8)
+    served.restart(strength=0.25, backfill={"accession": ("ACC3",)}).at_rest()
+    assert [image.AccessionNumber for image in pacs.images] == ["ACC2"] * 8 + ["ACC3"] * 4
+    records = [*(served.out / ".quietct").rglob("*"), *(tmp_path / "state").iterdir()]
+    stored = b"".join(file.read_bytes() for file in records if file.is_file()).upper()
+    assert not [word for word in (b'"ACC2"', b"MRN", b"PHANTOM") if word in stored]
+
+
+@pytest.mark.parametrize("syntax", [JPEGLSLossless, JPEG2000Lossless, RLELossless])
+def test_a_pacs_that_wants_compression_gets_the_same_pixels(served, tmp_path, syntax):
+    served.pacs = Pacs([syntax, ImplicitVRLittleEndian]).start()
+    served.start().send(series(tmp_path / "ct", slices=1))
+    (image,) = served.at_rest().pacs.images
+    served.pacs.stop()
+    made = pydicom.dcmread(*served.out.glob("*.dicom/*"))
+    assert (image.file_meta.TransferSyntaxUID, image.SOPInstanceUID) == (
+        syntax,
+        made.SOPInstanceUID,
+    )
+    assert (image.pixel_array == made.pixel_array).all()
 
 
 def test_a_wrong_title_is_parked_and_resent_once_the_settings_are_mended(served, pacs, tmp_path):
@@ -139,6 +191,8 @@ def test_a_series_that_is_exported_again_keeps_its_uids(served, pacs):
     (name,) = served.at_rest().results()
     shutil.rmtree(served.out / f"{name}.dicom")
     (served.inbox / "ct").rename(served.inbox / "moved")
+    command(served.at_rest(), "redo", name)
+    served.until((served.out / f"{name}.dicom").exists)
     command(served.at_rest(), "resend", name)
     served.until(lambda: len(pacs.images) == 8)
     assert pacs.images[:4] == pacs.images[4:]

@@ -10,8 +10,10 @@ from pathlib import Path
 import pydicom
 import pytest
 
+from quietct import InputError
 from quietct.sources.discovery import discover
 from tests.cluster.peers import start_s3
+from tests.conftest import missing
 from tests.namespace import isolated
 from tests.orthanc import Orthanc
 from tests.prometheus import Prometheus
@@ -21,6 +23,7 @@ from tests.service.toolkit import acknowledged, start_storescu, storescu
 
 pytestmark = pytest.mark.slow
 MANUAL = Path(__file__).parents[2] / "docs" / "service.md"
+PLUGIN = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
 PATIENT = {"PatientName": "Doe^Jane", "PatientID": "MRN4711", "AccessionNumber": "ACC0815"}
 
 
@@ -42,9 +45,13 @@ def uids(files):
 def test_from_a_scanner_to_its_study_in_the_pacs(tmp_path, program):
     sent = series(tmp_path / "ct", 1, 8, 96, **PATIENT)
     service = Service(tmp_path)
-    with Orthanc(program, tmp_path / "pacs") as orthanc:
+    if not PLUGIN.exists():
+        missing("needs the package orthanc-dicomweb")
+    with Orthanc(program, tmp_path / "pacs", Plugins=[str(PLUGIN)]) as orthanc:
         orthanc.store(sent)
-        service.configure(settle=1, forward=orthanc.address, log_format="json")
+        web = "[destinations.web]\naddress = 'http://127.0.0.1:8042/dicom-web'\ncompression = 'rle'"
+        rule = f"[[rules]]\nsender = 'CT1'\nforward = 'web'\n{web}"
+        service.configure(rule, settle=1, gap_settle=2, forward=orthanc.address, log_format="json")
         with service:
             prometheus = Prometheus(
                 program("prometheus", "prometheus"), tmp_path / "prometheus", service.metrics_port
@@ -52,9 +59,9 @@ def test_from_a_scanner_to_its_study_in_the_pacs(tmp_path, program):
             assert len(storescu(service.port, sent)) == 8
             series(service.inbox / "Doe Jane", 2, 8, 96, **PATIENT)[0].write_bytes(b"")
             series(service.inbox / "Doe Jane 2", 3, 8, 96, **PATIENT)
-            service.until(lambda: prometheus.values("quietct_delivery_seconds_count") == [3])
+            service.until(lambda: prometheus.values("quietct_delivery_seconds_count") == [2])
             service.until(lambda: prometheus.values("ALERTS{alertname='QuietctScanFailed'}"))
-            assert prometheus.values("quietct_sent_images_total") == [23]
+            assert prometheus.values("quietct_sent_images_total") == [16]
             assert prometheus.values("quietct_received_files_total{source='dicom'}") == [8]
             assert prometheus.values("quietct_patches_total > 0")
             metrics = service.exposition()
@@ -80,6 +87,7 @@ def test_from_a_scanner_to_its_study_in_the_pacs(tmp_path, program):
     assert [word.rstrip(",") for word in story] == ["queued", "denoised", "delivered"]
     assert lines[-1]["message"] == "Stopped"
     public = service.log + metrics + (service.out / "index.html").read_text()
+    public += json.dumps(service.audit())
     assert not [word for word in ("Doe", "MRN4711", "ACC0815") if word in public]
 
 
@@ -150,6 +158,10 @@ def test_shares_that_come_and_go_and_a_disk_that_fills(tmp_path, served, pacs):
     served.out.mkdir()
     mount("-t", "tmpfs", "-o", "size=8m", "tmpfs", served.out)
     series(tmp_path / "share" / "archive", 1)
+    (served.out / "ballast").write_bytes(bytes(8 * 2**20))
+    with pytest.raises(InputError, match="free some space"):
+        served.start()
+    (served.out / "ballast").unlink()
     served.start(min_free_gb=0.004).at_rest()
     mount("--bind", tmp_path / "share", served.inbox)
     served.at_rest().until(served.denoised)

@@ -1,3 +1,4 @@
+import copy
 import shutil
 import socket
 import ssl
@@ -5,15 +6,18 @@ import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import count
 
 import pydicom
 import pytest
 import trustme
+from click.testing import CliRunner
 from pydicom import uid
 from pynetdicom import AE, _config
 
+from quietct_actors.cli import main
 from quietct_actors.network.association import SYNTAXES, keep_answers
-from tests.service.serving import Pacs, series
+from tests.service.serving import Pacs, associated, series
 from tests.service.toolkit import storescu
 
 SENDERS = """
@@ -98,9 +102,63 @@ def test_nothing_that_a_sender_writes_becomes_a_path(served, tmp_path):
 def test_the_rest_of_a_study_is_taken_and_set_aside(served, pacs, tmp_path):
     report = pydicom.dcmread(series(tmp_path, slices=1)[0])
     report.SOPClassUID, report.Modality = uid.XRayRadiationDoseSRStorage, "SR"
-    assert served.start().send([report]) == [0]
-    assert (len(served.at_rest().spooled()), served.results()) == (1, [])
+    (private := copy.deepcopy(report)).SOPClassUID = "1.3.12.2.1107.5.9.1"
+    assert served.start().send([report, private]) == [0, 0]
+    assert (len(served.at_rest().spooled()), served.results()) == (2, [])
+    assert [one["sop_class"] for one in served.audit("set_aside")][1] == private.SOPClassUID
     served.restart("[retention]\nset_aside_days = 0").until(lambda: not served.spooled())
+
+
+def cut_off(served, images, whole, inside):
+    """Send some images, and then drop the connection, perhaps with a part of the next one sent."""
+    with associated(served.port, images) as association:
+        for image in images[:whole]:
+            assert association.send_c_store(image).Status == 0
+        transport = association.dul.socket
+        if inside:
+            association.acceptor.primitive.maximum_length_received = 256
+            send, turns = transport.send, count()
+            transport.send = lambda pdu: send(pdu) if next(turns) < inside else transport.close()
+            association.send_c_store(images[whole])
+        transport.close()
+    served.until(lambda: served.metric("aborts_total"))
+
+
+@pytest.mark.parametrize(
+    ("at_first", "whole", "inside", "then"),
+    [
+        (0, 3, 0, "rest"),
+        (0, 3, 1, "all"),
+        (0, 3, 7, "release"),
+        (3, 0, 1, "all"),
+        (3, 0, 7, "rest"),
+    ],
+)
+def test_a_series_that_was_cut_off_is_held(served, pacs, tmp_path, at_first, whole, inside, then):
+    images = [pydicom.dcmread(file) for file in series(tmp_path / "ct", slices=6)]
+    served.start(settle=1000).send(images[:at_first] or series(tmp_path / "other", 2))
+    cut_off(served, images[at_first:], whole, inside)
+    served.until(lambda: not any(map(served.has_sender, served.service.machine.keys("series"))))
+    ((kind, name),) = served.restart().at_rest().alerts()
+    served.send(images[:2])
+    pacs.images[:] = [one for one in served.at_rest().pacs.images if one.SeriesNumber != 1002]
+    assert (kind, served.alerts(), pacs.images) == ("held", {("held", name)}, [])
+    if then == "release":
+        assert CliRunner().invoke(main, ["resend", str(served.out), name]).exit_code == 0
+        served.until(lambda: len(pacs.images) == 3)
+        assert "INCOMPLETE" in pacs.images[0].SeriesDescription
+    else:
+        served.send(images[3 if then == "rest" else 0 :])
+        assert [one.SeriesNumber for one in served.at_rest().pacs.images] == [1001] * 6
+    assert served.at_rest().alerts() == set()
+
+
+def test_a_break_holds_only_the_series_that_was_being_sent(served, pacs, tmp_path):
+    files = [*series(tmp_path / "1", 1), *series(tmp_path / "2", 2)]
+    cut_off(served.start(), [pydicom.dcmread(file) for file in files], 6, 0)
+    assert [one.SeriesNumber for one in served.at_rest().pacs.images] == [1001] * 4
+    (abort,) = served.audit("abort")
+    assert (abort["sender"], [one["images"] for one in abort["series"]]) == ("CT1", [4, 2])
 
 
 def test_a_low_disk_refuses_with_out_of_resources(served, tmp_path):
@@ -132,7 +190,7 @@ def test_only_listed_senders_at_their_addresses_may_call_our_title(served, tmp_p
     assert not is_let_in("CT3", "127.0.0.1")
     assert not is_let_in("CT1", "127.0.3.1")
     assert not is_let_in("CT1", "127.0.0.1", called="OTHER")
-    assert served.metric("refused_total", reason="sender") == 4
+    assert served.metric("refused_total", reason="sender") == len(served.audit("rejection")) == 4
 
 
 def test_several_senders_at_once_up_to_the_limit(served, pacs, tmp_path):

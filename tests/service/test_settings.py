@@ -7,15 +7,17 @@ import trustme
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
+from pydicom.uid import JPEGBaseline8Bit
 
 from quietct import InputError
 from quietct_actors.cli import main
 from quietct_actors.service import logs, serving
+from quietct_actors.service.checking import check_rules
 from quietct_actors.service.rules import Rule
 from quietct_actors.service.settings import ServiceSettings
 from quietct_actors.service.settings_file import load_settings
 from tests.in_process import InProcess
-from tests.service.serving import free_port, series
+from tests.service.serving import Pacs, free_port, series
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "service.md").read_text()
 BASE = "out = 'out'\nlisten = 11112\n"
@@ -47,6 +49,10 @@ def serve(*words):
         (BASE + "[rules]\ntake = false", "[[double brackets]]"),
         (BASE + "[[rules]]\n[[rules]]\nmethod = 'bm3d'", "rules[2].method is 'bm3d': choose from"),
         (BASE + "[[rules]]\nthickness_mm = [3, 1]", "[lowest, highest]"),
+        (BASE + "[[rules]]\nattributes = {Kvp = 80, StationNam = 'x'}", "is no DICOM attribute"),
+        (BASE + "[[rules]]\nattributes = {KVP = [120, 80]}", "[lowest, highest]"),
+        (BASE + "[[rules]]\nsettings = {atom = 3}", "rules[1].settings"),
+        (BASE + "series_description = '{PatientName}'", "{original}"),
         (BASE + "[[senders]]\naet = 'CT1'", "senders[1].address is missing"),
         (BASE + "[[senders]]\naet = 'CT1'\naddress = 'ct1'", "give an IP address"),
         (BASE + "[tls]\ncertificate = 'quietct.toml'", "tls: its files cannot be used"),
@@ -95,6 +101,34 @@ def test_check_echoes_each_destination_and_changes_nothing(tmp_path, pacs, monke
     faults = [line.split()[0] for line in answer.stdout.splitlines() if not line.endswith(": ok")]
     assert (answer.exit_code, faults) == (2, ["watch", "C-ECHO"])
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("rules", "fault"),
+    [
+        (["sender = 'CT2'"], "its sender CT2 is not in [[senders]]"),
+        (["slices = [0.2, 0.8]"], "can never match"),
+        (["", "kernel = 'B70'"], "rules[1] comes first"),
+        (["kernel = 'b7'\nslices = [1, 99]", "kernel = 'B70'\nslices = 50"], "rules[1] comes"),
+        (["attributes = {KVP = [70, 140]}", "attributes = {'0018,0060' = 80}"], "rules[1] comes"),
+        (["strength = 2"], "would never be forwarded"),
+        (["kernel = 'B70'", "kernel = 'B7'", "plane = 'axial'\nstrength = 2\nforward = []"], None),
+    ],
+)
+def test_check_names_a_rule_that_cannot_do_what_it_says(tmp_path, rules, fault):
+    text = BASE + "forward = 'A@pacs:104'\n[[senders]]\naet = 'CT1'\naddress = '10.0.0.1'\n"
+    settings = load(tmp_path, text + "".join(f"[[rules]]\n{rule}\n" for rule in rules))
+    found = [(thing, fault in said) for thing, said in check_rules(settings) if said]
+    assert found == [(f"rules[{len(rules)}]", True)] * bool(fault)
+
+
+def test_check_names_a_taken_port_and_a_pacs_without_our_syntaxes(tmp_path, monkeypatch):
+    monkeypatch.setattr(logs, "set_up_logs", lambda _: None)
+    pacs = Pacs(JPEGBaseline8Bit).start()
+    answer = serve("--check", "-o", tmp_path, "--listen", pacs.port, "--forward", pacs.address)
+    pacs.stop()
+    port, syntaxes = (line for line in answer.stdout.splitlines() if not line.endswith(": ok"))
+    assert ("already in use" in port, "JPEG-LS Lossless" in syntaxes) == (True, True)
 
 
 def test_a_stuck_loop_fails_both_probes(served, tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from upath import UPath
 
 from quietct.sources import survey
+from quietct.sources.discovery import discover
 from quietct_actors.service import watcher
 from quietct_actors.service.inbox import Inbox
 from quietct_actors.service.labels import Labeller
@@ -91,6 +92,46 @@ def test_an_idle_look_lists_no_folder_and_a_sweep_finds_a_change_in_place(tmp_pa
     monkeypatch.setattr(time, "monotonic", lambda: later)
     looker.step()
     assert noted(looker, inbox)[str(files[0])] != before[str(files[0])]
+
+
+@pytest.mark.parametrize(("kind", "lag_s"), [("ext4", 0), ("nfs4", 60), ("fuse.sshfs", 60)])
+def test_what_a_share_may_still_hide_is_waited_for(tmp_path, monkeypatch, kind, lag_s):
+    mounts = {"/": "ext4", str(tmp_path / "in" / "share"): kind}
+    monkeypatch.setattr(watcher, "_mount_points", lambda: mounts)
+    (looker, _), start = watch(tmp_path), time.monotonic()
+    looker.step()
+    assert start <= looker.seen_until + lag_s <= time.monotonic()
+
+
+def test_a_file_that_shows_late_is_in_its_series(served, pacs, tmp_path, monkeypatch):
+    """The folder's own time does not change when a cached "no such file" runs out."""
+
+    def list_folder(folder, real=watcher.list_folder):
+        entries, folders = real(folder)
+        return entries[:-1] if time.monotonic() < shows_at else entries, folders
+
+    monkeypatch.setattr(watcher, "list_folder", list_folder)
+    monkeypatch.setattr(watcher, "COARSEST_CLOCK_S", 0)
+    series(tmp_path / "ct")
+    shows_at = 0
+    served.start(watch_lag=1).at_rest()
+    shows_at = time.monotonic() + 0.9
+    (tmp_path / "ct").rename(served.inbox / "ct")
+    assert [len(images) for images in served.at_rest().pacs.series().values()] == [4]
+
+
+@pytest.mark.parametrize(("name", "is_slice"), [("IM2", True), ("x.dcm", True), ("log", False)])
+def test_an_empty_file_is_judged_as_denoise_judges_it(served, pacs, tmp_path, name, is_slice):
+    for number, file in enumerate(series(folder := tmp_path / "ct")):
+        file.rename(folder / f"IM{2 * number + 1}")
+    (folder / name).touch()
+    assert bool(discover([folder]).failed) == is_slice
+    served.start(gap_settle=0.4)
+    folder.rename(served.inbox / "ct")
+    kinds = sorted(kind for kind, _ in served.at_rest().alerts())
+    assert (kinds, len(pacs.images)) == ((["failed", "held"], 0) if is_slice else ([], 4))
+    (served.inbox / "ct" / name).unlink()
+    assert (served.at_rest().alerts(), len(pacs.images)) == (set(), 4)
 
 
 def test_half_copied_and_renamed_files_give_one_whole_series(served, pacs, tmp_path):

@@ -84,7 +84,7 @@ def _why_not_free(endpoint: Endpoint) -> str | None:
     try:
         socket.create_server(endpoint, family=family).close()
     except OSError as error:
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else cause_of(error)
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else cause_of(error)
         return f"it cannot be used ({cause}): unless the service is running, choose another"
     return None
 

@@ -48,7 +48,7 @@ class Choice:
         return list({series.key: series for series in chosen}.values())
 
     def sendable(self) -> list[str]:
-        """What was named, and of the series that were found, each scan's last result unless held."""
+        """What was named, and the last result of each scan that was found, unless it is held."""
         return self.named + [
             result.name
             for series in self.found or ()
@@ -67,7 +67,9 @@ class Choice:
         """What the policy would say to `resend`. Raises if that must not be asked for."""
         series, known = self.owners[name], tuple(self.settings.get("destinations", [to]))
         if to and to not in known:
-            raise InputError(f"--to is {to}: the service has {', '.join(known) or 'no destination'}")
+            raise InputError(
+                f"--to is {to}: the service has {', '.join(known) or 'no destination'}"
+            )
         if not to and (named := series.named(name)) and series.is_stale(*named):
             raise InputError(
                 f"{name} is stale, and may be under the wrong patient: "

@@ -60,7 +60,9 @@ class Deliverer(Loop):
         result = _result(series, action.name)
         urgency = result.landed_at or 0, -result.deliveries[self._to].queued_at
         with self._lock:
-            self._queue[action.name] = _Queued(urgency, time.monotonic() + action.after_s, series.key)
+            self._queue[action.name] = _Queued(
+                urgency, time.monotonic() + action.after_s, series.key
+            )
         self.wake()
 
     def step(self) -> float:
@@ -114,7 +116,10 @@ class Deliverer(Loop):
         self._audit.add("delivery", **self._facts(series, result), warnings=warned)
 
     def _set_back(self, key: str, result: Result, error: Exception) -> None:
-        before, is_refusal = result.deliveries[self._to], isinstance(error, RefusalError | InputError)
+        before, is_refusal = (
+            result.deliveries[self._to],
+            isinstance(error, RefusalError | InputError),
+        )
         sent = _result(self._machine.get(key), result.name).deliveries[self._to].sent
         has_none = not (before.begun or sent) and (is_refusal or isinstance(error, BusyError))
         cause: events.Cause = "refused" if is_refusal else "passing"

@@ -10,16 +10,16 @@ from upath import UPath
 from quietct.sources.files import SourceFile
 from quietct.sources.walking import walk
 from quietct.storage import locate
-from quietct_actors.service.settings import ServiceSettings
-from quietct_actors.service.status import read_series
 from quietct_actors.service.engine_link import Results
 from quietct_actors.service.labels import Labeller, Search
 from quietct_actors.service.reading import NO_SERIES, STRAY, Content, read_contents, read_labels
 from quietct_actors.service.rules import Routing
+from quietct_actors.service.settings import ServiceSettings
 from quietct_actors.service.settling import Stacked
 from quietct_actors.service.state import events
 from quietct_actors.service.state.policy import step
 from quietct_actors.service.state.series import Series
+from quietct_actors.service.status import read_series
 
 Files = dict[SourceFile, list[Content]]
 
@@ -70,7 +70,9 @@ def _foretell(before: Series, files: Files, routing: Routing, out: UPath) -> str
         if holds := series.holds(version, result):
             told.append(f"{result.name} stays held ({holds[0].replace('_', ' ')})")
         elif result.queued and version.stack.identity in denoised:
-            told.append(f"make {result.name}" + (f" and send it to {', '.join(new)}" if new else ""))
+            told.append(
+                f"make {result.name}" + (f" and send it to {', '.join(new)}" if new else "")
+            )
         elif new and result.state == "done":
             told.append(f"send {result.name} to {', '.join(new)}")
     if told and any(result.has_left for _, result in before.results()):

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Callable
 
 from quietct_actors.service.audit import Audit
 from quietct_actors.service.disks import Disks
@@ -73,9 +72,12 @@ class Housekeeping(Loop):
         self._was_low = is_low
 
     def _expire(self) -> None:
-        """Nothing that waits to be denoised or delivered expires, and no watched file is touched."""
+        """Nothing that waits to be denoised or sent expires, and no watched file is touched."""
         days = self._settings.retention
-        before: Callable[[float], float] = lambda period: time.time() - period * _DAY_S  # noqa: E731
+
+        def before(period_days: float) -> float:
+            return time.time() - period_days * _DAY_S
+
         if self._spool:
             self._spool.expire_aside(before(days.set_aside_days))
             periods = {
@@ -83,7 +85,7 @@ class Housekeeping(Loop):
                 "aside": days.set_aside_days,
                 "failed": days.failed_days,
             }
-            for key in self._spool.keys():  # noqa: SIM118
+            for key in self._spool.series_keys():
                 series = self._machine.get(key)
                 if series.ending and (series.ended_at or 0) <= before(periods[series.ending]):
                     self._spool.expire_series(series)

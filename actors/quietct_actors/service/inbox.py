@@ -67,7 +67,11 @@ class Inbox:
                 key
                 for key, series in known.items()
                 if not (series.turn and (found_again or arrival.source == "old"))
-                and (arrival.source == "dicom" or not series.turn or self._has_copies(key, by_key[key], series.arrived_at))
+                and (
+                    arrival.source == "dicom"
+                    or not series.turn
+                    or self._has_copies(key, by_key[key], series.arrived_at)
+                )
             }
             stirred = {one.file.url: one for group in by_key.values() for one in group}
             changed = {key for one in stirred.values() for key in self._put(one, arrival.root)}
@@ -144,7 +148,9 @@ class Inbox:
 
     def _has_copies(self, key: str, landed: list[Landed], since: float) -> bool:
         query = "SELECT 1 FROM files WHERE key = ? AND inode = ?"
-        return any(one.written_at > since and not self._run(query, key, one.inode) for one in landed)
+        return any(
+            one.written_at > since and not self._run(query, key, one.inode) for one in landed
+        )
 
     def _twins(self, key: str, landed: list[Landed]) -> tuple[str, ...]:
         query = "SELECT key FROM files WHERE pixels = ? AND key != ? ORDER BY rowid DESC LIMIT ?"
@@ -172,8 +178,8 @@ class Inbox:
 
     def _neighbours(self, path: str) -> set[str]:
         query = (
-            f"SELECT key FROM files WHERE folder = ? AND name {{}} ? AND key != '' AND NOT {_IS_ODD} "
-            "ORDER BY name {} LIMIT 1"
+            f"SELECT key FROM files WHERE folder = ? AND name {{}} ? AND key != '' "
+            f"AND NOT {_IS_ODD} ORDER BY name {{}} LIMIT 1"
         )
         sides = query.format("<", "DESC"), query.format(">", "ASC")
         return {key for side in sides for (key,) in self._run(side, *_place(path))}

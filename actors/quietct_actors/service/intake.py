@@ -76,7 +76,9 @@ class Intake(Loop):
         self._stacked: Stacked | None = None
         link.on_end = self.wake
 
-    def carry_out(self, series: Series, action: events.Wait | events.Denoise | events.Forget) -> None:
+    def carry_out(
+        self, series: Series, action: events.Wait | events.Denoise | events.Forget
+    ) -> None:
         if isinstance(action, events.Wait):
             # The wait for a gap counts from the last file too.
             spent = self._seconds["settle"] if action.time == "gap" else 0

@@ -119,7 +119,9 @@ class _Records:
         self, series: Series, version: Version, name: str, record: Record | None, header: Any
     ) -> Labels | None:
         """The derived images have their source's patient and study."""
-        labels = self._labeller.labels(header) if header else Labels(record.study_uid if record else "")
+        labels = (
+            self._labeller.labels(header) if header else Labels(record.study_uid if record else "")
+        )
         sighting = self._sightings.get(version.stack.fingerprint, {})
         seen = sighting if sighting.get("series_key") == series.key else {}
         series_uid = record.series_uid if record else seen.get("series_uid", "")
@@ -143,7 +145,9 @@ class _Records:
         series.arrived_at = max(series.arrived_at, result.landed_at or 0)
         moved = {"key", "name", "destination", "images", "landed_at", "series_uid", "begun"}
         kept = {field: value for field, value in old.items() if field not in moved}
-        delivery = result.deliveries[old["destination"]] = from_plain(Delivery, kept | {"state": state})
+        delivery = result.deliveries[old["destination"]] = from_plain(
+            Delivery, kept | {"state": state}
+        )
         delivery.begun = result.export if old.get("begun") else None
 
     def _add_earlier_results(self, found: dict[str, Series]) -> None:
@@ -197,7 +201,8 @@ def _read_ledger(folder: UPath) -> list[Plain]:
     for page in list_pages(folder):
         for line in filter(bytes.strip, (folder / page).read_bytes().splitlines()):
             try:
-                found[(entry := json.loads(line))["key"]] = entry
+                entry = json.loads(line)
+                found[entry["key"]] = entry
             except (ValueError, KeyError, TypeError):
                 log.error("A line of %s/%s cannot be read, and stays there", folder.name, page)
     return [entry for entry in found.values() if entry["state"] != "forgotten"]

@@ -50,7 +50,10 @@ def read_landed(file: SourceFile, at: float = 0.0, header: Header | None = None)
         # The intake meets the same fault, and records it against this one file.
         contents = {BROKEN + digest(file.url): []}
     with suppress(OSError), open(file.url, "rb") as stream:  # noqa: PTH123
-        status, pixels = os.fstat(stream.fileno()), _pixel_sample(stream.fileno(), contents.values())
+        status, pixels = (
+            os.fstat(stream.fileno()),
+            _pixel_sample(stream.fileno(), contents.values()),
+        )
         return Landed(file, contents, at, str(status.st_ino), status.st_ctime, pixels)
     return Landed(file, contents, at)
 
@@ -106,7 +109,7 @@ def _judged(stray: Stray, slices: Collection[tuple[bytes, bytes]]) -> object:
 
 
 def _pixel_sample(descriptor: int, contents: Iterable[list[Content]]) -> str | None:
-    """A hash of a slice's position and its middle bytes, unless they are too plain to tell it by."""
+    """A hash of a slice's position and its middle bytes, unless they are nearly blank."""
     header = next((one for group in contents for one in group), None)
     if not (isinstance(header, Header) and header.slices) or header.file.member:
         return None

@@ -211,7 +211,7 @@ class Receiver:
             self._last_series[visit.sender, visit.host] = key
 
     def _miss(self, visit: _Visit, lost: listener.Fragment) -> None:
-        """Note that an object's series lacks it. If the disk is too full, that waits for the end."""
+        """Note that an object's series lacks it. On a full disk, that waits for the end."""
         key, image = self._last_series.get((visit.sender, visit.host)), ""
         with suppress(Exception):
             try:
@@ -230,7 +230,7 @@ class Receiver:
             self._machine.report(*visit.missed[-1])
             visit.missed.pop()
 
-    def _on_release(self, event: evt.Event) -> None:
+    def _on_release(self, event: Any) -> None:
         """Its end is on record before the sender hears that it may go."""
         if isinstance(event.primitive, A_RELEASE) and (visit := self._visits.get(event.assoc)):
             self._disconnect(visit, finished=True)
@@ -241,7 +241,7 @@ class Receiver:
 
     def _on_end(self, association: Association) -> None:
         if not (visit := self._visits.pop(association, None)):
-            return
+            return None
         if lost := listener.fragment_of(association):
             self._miss(visit, lost)
         self._note("abort", visit, inside_an_object=bool(lost), **self._totals(visit))

@@ -1,12 +1,13 @@
 """What is done with a scan: the settings of its method, the rules, and where its result goes."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cache
 from math import inf
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -52,7 +53,7 @@ def _tag(name: str) -> int:
     from pydicom.tag import Tag
 
     try:
-        return int(keyword_dict.get(name) or Tag(*name.strip("() ").split(",")))
+        return int(keyword_dict.get(name) or Tag(int(re.sub(r"[(), ]", "", name), 16)))
     except (ValueError, OverflowError, TypeError):
         close = get_close_matches(name, keyword_dict, 1, 0.7)
         hint = f"did you mean {close[0]}?" if close else 'give a keyword, or a tag as "0018,0060"'
@@ -60,7 +61,7 @@ def _tag(name: str) -> int:
 
 
 def _condition(value: object) -> object:
-    values = list(value) if isinstance(value, list | tuple) else [value]
+    values: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
     if values and all(isinstance(one, str) for one in values):
         return tuple(values)
     if 0 < len(values) < 3 and all(type(one) in (int, float) for one in values):
@@ -91,7 +92,7 @@ class Rule(Table, frozen=True):
     thickness_mm: Range | None = None
     slices: Range | None = None
     plane: Annotated[tuple[Plane, ...], ONE_OR_MORE] = ()
-    attributes: Annotated[dict[str, Condition], AfterValidator(_attributes)] = {}
+    attributes: Annotated[dict[str, Condition], AfterValidator(_attributes)] = Field({})
     screen_capture: bool = False
     sender: Titles = ()
     called: Titles = ()
@@ -99,10 +100,12 @@ class Rule(Table, frozen=True):
     take: bool = True
     method: Method | None = None
     strength: Strength | None = None
-    settings: dict[str, object] = {}
+    settings: dict[str, object] = Field({})
     forward: Words | None = None
 
-    def matches(self, scan: Scan, header: Callable[[], "Dataset"], sender: str, called: str) -> bool:
+    def matches(
+        self, scan: Scan, header: Callable[[], "Dataset"], sender: str, called: str
+    ) -> bool:
         slices = self.slices or (0, inf)
         selection = Selection(self.description, (), self.kernel, self.thickness_mm, slices)
         return (

@@ -40,7 +40,9 @@ def echo(ae_title: str, destination: Destination) -> None:
 @contextmanager
 def storing(ae_title: str, destination: Destination) -> Iterator[Store]:
     """Both this and the function that it yields raise a `PeerError`."""
-    asked = [_COMPRESSIONS[destination.compression]] if destination.compression in _COMPRESSIONS else []
+    asked = (
+        [_COMPRESSIONS[destination.compression]] if destination.compression in _COMPRESSIONS else []
+    )
     if isinstance(destination.address, Url):
         with closing(DicomWeb(destination.address, destination.tls, destination.token_env)) as web:
             yield partial(_stow, web, [*asked, *_PLAIN][0])

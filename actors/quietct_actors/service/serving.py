@@ -52,7 +52,9 @@ _STOP_WITHIN_S = 3.0
 Backfill = dict[str, tuple[str, ...]] | None
 
 
-def serve(settings: ServiceSettings, cluster: Cluster, backfill: Backfill, started_at: float) -> None:
+def serve(
+    settings: ServiceSettings, cluster: Cluster, backfill: Backfill, started_at: float
+) -> None:
     """Run until interrupted. Call this on the main thread. Files older than the start are old."""
     with open_service(settings, backfill, started_at) as service, connect(cluster) as executor:
         service.run(executor)
@@ -138,7 +140,11 @@ class Service:
             self.spool = Spool(settings.spool_folder, self.inbox)
             written["spool"] = settings.spool_folder
         self.disks = Disks(written, settings.min_free_gb * 1e9)
-        ours = [*written.values(), settings.audit_folder, state_file(out, settings.state, "").parent]
+        ours = [
+            *written.values(),
+            settings.audit_folder,
+            state_file(out, settings.state, "").parent,
+        ]
         self.watchers = [
             Watcher(
                 folder,

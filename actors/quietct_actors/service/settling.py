@@ -57,7 +57,10 @@ class Stacked:
             [one for one in found if isinstance(one, Scan)],
             # A failure with no series beside scans is a bad copy of a slice that has a good one.
             [one for one in found if isinstance(one, Failed) and (one.series or not headers)],
-            {(s.file, s.frame): digest(s.instance_uid, s.origin_mm)[:_IMAGE_DIGITS] for s in slices},
+            {
+                (s.file, s.frame): digest(s.instance_uid, s.origin_mm)[:_IMAGE_DIGITS]
+                for s in slices
+            },
             {image_hash(one.instance_uid) for one in slices},
         )
 
@@ -98,7 +101,7 @@ class Stacked:
         if not version:
             return Found(self._stack(scan), files, job, forward)
         made = [one for one in version.results if one.state == "done" and not one.replaced]
-        rewritten = (one for one in made[-1:] if one.files.without_paths != files.without_paths)
+        rewritten = (one for one in made[-1:] if not one.files.is_of_same_files(files))
         asked = (one for one in made if one.job == job and (redo or series.asked - {"result"}))
         return Found(
             version.stack,

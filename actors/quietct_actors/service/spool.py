@@ -98,7 +98,7 @@ class Spool:
                 gone = [str(path) for path in self._files(key) if not path.exists()]
                 self._inbox.remove(gone, self.root)
 
-    def keys(self) -> list[str]:
+    def series_keys(self) -> list[str]:
         return self._inbox.keys(self.root)
 
     def expire_series(self, series: Series) -> None:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from upath import UPath
 
-from quietct_actors.service.paths import ServicePaths
 from quietct.sources.findings import digest
 from quietct.storage import read_file, write_file
+from quietct_actors.service.paths import ServicePaths
 
 
 @dataclass(frozen=True)

@@ -143,14 +143,18 @@ class Watcher(Loop):
         elif self.missing and not cause:
             log.info("Watching %s again", self.root)
             machine = self._inbox.machine
-            for key in (key for key in machine.keys("failed") if machine.get(key).root == self.root):
+            for key in (
+                key for key in machine.keys("failed") if machine.get(key).root == self.root
+            ):
                 machine.report(key, Repair())
         self.missing, self._is_live = bool(cause), self._is_live and not cause
         return not cause
 
     def _begin(self, folder: str, mount: str) -> None:
         is_start = self.seen_until == -inf and not self.missing
-        since = self._start_times.begin(folder, mount, self._started_at if is_start else time.time())
+        since = self._start_times.begin(
+            folder, mount, self._started_at if is_start else time.time()
+        )
         if not self._inbox.is_listed(folder, since):
             self._first_listing[folder] = since
 
@@ -188,8 +192,9 @@ class Watcher(Loop):
             for file in self._landed
         }
         in_order = sorted(times, key=lambda file: (times[file], _changed_at(file)))
-        source_of = cache(lambda folder: "pull" if is_pulled(folder) else "folder")
-        for source, group in groupby(in_order, lambda file: source_of(file.url.rpartition("/")[0])):
+        pulled = cache(is_pulled)
+        for is_pull, group in groupby(in_order, lambda file: pulled(file.url.rpartition("/")[0])):
+            source: Source = "pull" if is_pull else "folder"
             files = list(group)
             for start in range(0, len(files), _BATCH):
                 self._note(files[start : start + _BATCH], source, {} if self._is_live else times)
@@ -247,7 +252,9 @@ class Watcher(Loop):
         if self._old_before(folder) and folder != self.root:
             self._inbox.set_listed(self.root, folder, _BARRED)
 
-    def _note(self, files: list[SourceFile], source: Source, times: dict[SourceFile, float]) -> None:
+    def _note(
+        self, files: list[SourceFile], source: Source, times: dict[SourceFile, float]
+    ) -> None:
         landed = []
         for file in files:
             self.beat()

@@ -35,7 +35,6 @@ class Progress:
     slices_left: int = 0
     slices_per_second: float | None = None
     paused: str | None = None
-    series_settling: int = 0
 
     @property
     def seconds_left(self) -> float | None:
@@ -72,6 +71,8 @@ def read_lease(out: UPath) -> tuple[int, Holder | None]:
     number = _newest(out)
     try:
         fields = json.loads(read_file(StatePaths(out).leases / str(number)) or "")
+        # The first release kept this count here, and the service now tells it itself.
+        fields["progress"].pop("series_settling", None)
         return number, Holder(**fields | {"progress": Progress(**fields["progress"])})
     except ValueError:
         return number, None

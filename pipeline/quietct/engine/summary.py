@@ -25,6 +25,7 @@ COLUMNS = (
 )
 _STATES = ("done", "running", "waiting", "failed", "damaged", "superseded")
 _SHOWN_LINES = 10
+_NO_SERVICE = {"series_settling": 0, "deliveries": [], "alerts": []}
 
 
 class ServicePart(Protocol):
@@ -95,7 +96,7 @@ class Summary:
             **vars(progress),
             "seconds_left": progress.seconds_left,
             "scans": [{name: row[name] for name in (*COLUMNS, "seconds")} for row in rows],
-            **(self.service.as_json() if self.service else {"deliveries": [], "alerts": []}),
+            **(self.service.as_json() if self.service else _NO_SERVICE),
         }
 
     def lines(self) -> Iterator[str]:

@@ -33,7 +33,9 @@ def resend(
     from quietct_actors.service.requests import Request
 
     if not (names or parked or failed or any(searched.values())):
-        raise click.UsageError("give a NAME, --accession, --patient-id, --uid, --parked or --failed")
+        raise click.UsageError(
+            "give a NAME, --accession, --patient-id, --uid, --parked or --failed"
+        )
     kinds = {kind for kind, is_asked in (("parked", parked), ("failed", failed)) if is_asked}
     with using_records(out, is_request=not dry_run) as place:
         choice = Choice.read(place, names, searched)

@@ -25,7 +25,9 @@ _FOLDER = click.Path(file_okay=False, resolve_path=True)
 @click.option("-o", "--out", metavar="OUT", help="Folder or s3:// URL for results.")
 @click.option("--watch", type=_FOLDER, multiple=True, help="Take files as they land here.")
 @click.option("--listen", metavar="[HOST:]PORT", help="Receive DICOM. [default HOST: 127.0.0.1]")
-@click.option("--forward", metavar="AET@HOST:PORT|URL", multiple=True, help="Send the results here.")
+@click.option(
+    "--forward", metavar="AET@HOST:PORT|URL", multiple=True, help="Send the results here."
+)
 @click.option("--aet", metavar="TITLE", help="This service's title. [default: QUIETCT]")
 @click.option(
     "--settle",

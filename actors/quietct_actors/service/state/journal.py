@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal, NamedTuple, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, TypeVar, cast, get_args
 
 import pydantic
 from upath import UPath
@@ -49,13 +49,18 @@ def to_json(value: object) -> str:
 
 def from_plain(kind: type[T], plain: object) -> T:
     """A dataclass from what `json` read. A field that it does not know is named, and left out."""
+    adapter = _adapter(cast("type", kind))
     try:
-        return _adapter(kind).validate_python(plain, extra="forbid")  # type: ignore[no-any-return]
+        value: T = adapter.validate_python(plain, extra="forbid")
     except pydantic.ValidationError as error:
-        value: T = _adapter(kind).validate_python(plain, extra="ignore")
-        fields = ", ".join(sorted({str(fault["loc"][-1]) for fault in error.errors()}))
-        log.warning("A record is kept without the fields that this version lacks: %s", fields)
-        return value
+        value = adapter.validate_python(plain, extra="ignore")
+        _tell_of_fields(*sorted({str(fault["loc"][-1]) for fault in error.errors()}))
+    return value
+
+
+@cache
+def _tell_of_fields(*names: str) -> None:
+    log.warning("Records are kept without fields that this version lacks: %s", ", ".join(names))
 
 
 @cache
@@ -96,7 +101,9 @@ class Journal:
         for page in pages:
             for line in self.folder.fs.cat_file((self.folder / page).path).splitlines():
                 try:
-                    yield _entry(line)
+                    yield parse(line)
+                except InputError:
+                    raise
                 except (ValueError, KeyError, TypeError, AttributeError):
                     unreadable.append(line.decode(errors="replace"))
 
@@ -110,7 +117,9 @@ class Journal:
                 continue
 
     def write(self, page: str, lines: Iterable[str]) -> None:
-        write_file(self.folder / page, "".join(f"{line}\n" for line in lines).encode(), private=True)
+        write_file(
+            self.folder / page, "".join(f"{line}\n" for line in lines).encode(), private=True
+        )
 
     def remove_replaced(self) -> None:
         kept = set(self.pages())
@@ -129,7 +138,7 @@ def holds_snapshots(page: str) -> bool:
     return page.endswith(".snapshots.jsonl")
 
 
-def _entry(line: bytes) -> Entry:
+def parse(line: str | bytes) -> Entry:
     fields = json.loads(line)
     if (version := fields.pop("version")) > VERSION:
         raise InputError(
@@ -138,6 +147,6 @@ def _entry(line: bytes) -> Entry:
         )
     at, key = float(fields.pop("at")), str(fields.pop("key"))
     (name,) = fields.keys() & _EVENTS.keys()
-    if unknown := ", ".join(sorted(fields.keys() - {name})):
-        log.warning("A record is kept without the fields that this version lacks: %s", unknown)
+    if unknown := fields.keys() - {name}:
+        _tell_of_fields(*sorted(unknown))
     return Entry(at, key, from_plain(_EVENTS[name], fields[name]))

@@ -54,6 +54,9 @@ class Signature:
     with_paths: str = ""
     without_paths: str = ""
 
+    def is_of_same_files(self, other: "Signature") -> bool:
+        return self.with_paths == other.with_paths or self.without_paths == other.without_paths
+
 
 @dataclass(frozen=True)
 class Export:
