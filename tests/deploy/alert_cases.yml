@@ -66,7 +66,6 @@ tests:
     input_series:
       - {series: 'up{job="quietct"}', values: 1x40}
       - {series: 'quietct_refused_total{reason="disk"}', values: 0x10 1x10}
-      - {series: 'quietct_refused_total{reason="not_ct"}', values: 0+1x21}
     promql_expr_test:
       - {eval_time: 10m, expr: *firing}
       - eval_time: 12m

@@ -29,7 +29,7 @@ def rewritten(files, folder, **attributes):
     folder.mkdir(parents=True)
     for file in files:
         (image := pydicom.dcmread(file)).update(attributes)
-        image.save_as(folder / file.name)
+        image.save_as(folder / file.name, enforce_file_format=True)
     return sorted(folder.iterdir())
 
 
@@ -98,7 +98,7 @@ def test_no_wrong_patient_and_no_half_series_reaches_the_pacs(tmp_path, program)
     with Orthanc(program, tmp_path / "pacs") as orthanc:
         orthanc.store(modified := scan(MODIFIED))
         changes = {"Replace": {"PatientID": "SECOND"}, "Force": True}
-        right = orthanc.post(f"/studies/{orthanc.get('/studies')[0]}/modify", **changes)["ID"]
+        right = orthanc.post(f"/patients/{orthanc.get('/patients')[0]}/modify", **changes)["ID"]
 
     # Corrections, and a kill within the settle time that also costs the index.
     configure(settle=1000, **floor)
@@ -126,7 +126,7 @@ def test_no_wrong_patient_and_no_half_series_reaches_the_pacs(tmp_path, program)
         copies = [f for f in (tmp_path / "pacs").glob("??/??/*") if b"SECOND" in f.read_bytes()]
         assert len(storescu(service.port, copies)) == 4
         orthanc.start()
-        assert orthanc.get(f"/studies/{right}")["PatientMainDicomTags"]["PatientID"] == "SECOND"
+        assert orthanc.get(f"/patients/{right}")["MainDicomTags"]["PatientID"] == "SECOND"
 
         cut = scan(CUT, 20, 128)
         dying = link_that_dies(service.port, int(7.7 * cut[0].stat().st_size))

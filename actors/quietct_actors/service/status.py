@@ -16,7 +16,6 @@ from quietct.storage import list_names
 from quietct_actors.service.labels import Labeller, Search
 from quietct_actors.service.paths import ServicePaths
 from quietct_actors.service.state.alerts import HOLDS, open_alerts
-from quietct_actors.service.state.journal import Journal
 from quietct_actors.service.state.series import Labels, Result, Series, Version
 
 _UNDELIVERED = ("waiting", "held", "parked")
@@ -46,11 +45,13 @@ def read_status(out: UPath, **searched: tuple[str, ...]) -> Summary:
 
 def read_series(out: UPath) -> tuple[dict[str, Series], list[str]] | None:
     """Each series by its key, and the journal's unreadable lines. None if OUT had no service."""
-    journal = Journal(ServicePaths(out).journal)
-    if journal.pages():
-        return journal.states()
-    if not list_names(ServicePaths(out).start_times):
+    if not list_names(ServicePaths(out).start_times) + list_names(ServicePaths(out).journal):
         return None
+    # These are slow to import, and `status` is quick.
+    from quietct_actors.service.state.journal import Journal
+
+    if (journal := Journal(ServicePaths(out).journal)).pages():
+        return journal.states()
     from quietct_actors.service.migration import read_version_1
 
     return read_version_1(out, Labeller.of(out)), []

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     help="Read every result against its checksums. The next run repairs what this finds.",
 )
 @search_options
-def status(outs: tuple[str, ...], as_json: bool, as_csv: bool, verify: bool, **searched: tuple[str, ...]) -> None:
+def status(
+    outs: tuple[str, ...], as_json: bool, as_csv: bool, verify: bool, **searched: tuple[str, ...]
+) -> None:
     """Say how far the scans in one OUT or several have got, during or after a run."""
     from quietct.engine.summary import joint_json, joint_lines, write_csv
     from quietct.errors import InputError
