@@ -49,8 +49,9 @@ class Archive:
             yield match
 
     def retrieve(self, keys):
+        tamper = self.tamper
         for image in self.select(keys):
-            if (sent := self.tamper(image.copy())) is not None:
+            if (sent := tamper(image.copy())) is not None:
                 self.sent.append(image.SOPInstanceUID)
                 yield sent
 

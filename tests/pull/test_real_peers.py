@@ -22,6 +22,7 @@ pytestmark = pytest.mark.slow
 PLUGIN = "/usr/share/orthanc/plugins/libOrthancDicomWeb.so"
 WEB = "http://127.0.0.1:8042/dicom-web"
 US = {"pull": {"AET": "QUIETCT-PULL", "Host": "127.0.0.1", "Port": 11113}}
+ODD_ID = "Müller 1,&a=b#%41+"
 IN_MARCH = "--date", "2026-03-01..2026-03-31"
 
 
@@ -46,6 +47,9 @@ def test_orthanc(tmp_path, program):
         image = pydicom.dcmread(path)
         image.compress(pydicom.uid.RLELossless, generate_instance_uid=False)
         image.save_as(path)
+    for study, patient in (6, ODD_ID), (7, ODD_ID.replace(",", ";")):
+        labels = {"PatientID": patient, "SpecificCharacterSet": "ISO_IR 192"}
+        sources += write_series(tmp_path / "in", study, 2, 1, f"2025010{study}", **labels)
     (listing := tmp_path / "list.txt").write_text("A4\n1.2.3.2\n1.2.3.1.3\nA*\n")
     with orthanc(program, tmp_path / "pacs") as pacs:
         DicomWeb(Url.parse(WEB)).store([pydicom.dcmread(path) for path in sources])
@@ -65,6 +69,9 @@ def test_orthanc(tmp_path, program):
             assert pulled(out) == MARCH
             assert_same_images(out, sources)
             assert all(is_pulled(path.parent) for path in out.rglob("*.dcm"))
+
+            pull(*way, out / ".odd", "--patient-id", ODD_ID)
+            assert pulled(out / ".odd").keys() == {"1.2.3.6.2"}
 
             said = pull(*way, out / ".list", "--from-list", listing, status=1).stderr
             assert pulled(out / ".list").keys() == {"1.2.3.4.2", "1.2.3.2.2", "1.2.3.1.3"}

@@ -132,6 +132,10 @@ class _Adapter(HTTPAdapter):
     def cert_verify(self, *args: Any, **keywords: Any) -> None:
         pass
 
+    def request_url(self, *args: Any, **keywords: Any) -> str:
+        # A wildcard needs no escape, and some services do not undo one.
+        return str(super().request_url(*args, **keywords)).replace("%2A", "*")
+
     def add_headers(self, request: requests.PreparedRequest, **_: Any) -> None:
         # dicomweb-client sets this without the port, which misleads proxies and redirects.
         request.headers.pop("Host", None)

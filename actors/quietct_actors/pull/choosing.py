@@ -47,6 +47,8 @@ class Plan:
     `faults` tell what could not be found, and `doubts` what the PACS may have kept back.
     """
 
+    studies: int = 0
+    studies_left: int = 0
     chosen: list[RemoteSeries] = field(default_factory=list)
     left: list[tuple[RemoteSeries, str]] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
@@ -103,7 +105,8 @@ class Planner:
             for uid in sorted(shared)
         ]
         order = "StudyDate", "StudyTime", "StudyInstanceUID"
-        wanted = filter(self._is_wanted, found.values())
+        wanted = list(filter(self._is_wanted, found.values()))
+        self._plan.studies, self._plan.studies_left = len(wanted), len(found) - len(wanted)
         return sorted(wanted, key=lambda study: [study[name] for name in order]), listed
 
     def _matching(self, key: Key) -> Iterator[tuple[Match, str]]:

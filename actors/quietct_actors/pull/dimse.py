@@ -50,7 +50,10 @@ _IMAGES_IN_A_REQUEST = 500
 
 
 class Dimse:
-    """What all connections to one PACS share: the service that works, and C-MOVE's receiver."""
+    """What all connections to one PACS share: the service that works, and C-MOVE's receiver.
+
+    `arrivals` counts the parts of images that came. `stranger` is the last caller that was refused.
+    """
 
     def __init__(self, peer: Peer, link: Link, receiver: Receiver) -> None:
         self.peer, self.link, self._receiver = peer, link, receiver
@@ -66,9 +69,11 @@ class Dimse:
         if self._server:
             self._server.shutdown()
 
-    def receive(self, content: bytes) -> bool:
+    def take_images(self, association: Association) -> None:
+        StoreResponder(association, self._receiver, self._count_arrival)
+
+    def _count_arrival(self) -> None:
         self.arrivals += 1
-        return self._receiver(content)
 
     def listen(self, association: Association) -> None:
         """Take images on the address by which this association reached the PACS."""
@@ -89,7 +94,7 @@ class Dimse:
 
         def on_connection(event: evt.Event) -> None:
             tune_socket(event.assoc, link.patience_s)
-            StoreResponder(event.assoc, self.receive)
+            self.take_images(event.assoc)
 
         def on_request(event: evt.Event) -> None:
             caller = event.assoc.requestor
@@ -247,7 +252,7 @@ class _Connection:
                 patience_s=link.patience_s,
             )
         )
-        StoreResponder(self._open, self._dimse.receive)
+        self._dimse.take_images(self._open)
         self._wait_while_images_come(self._open)
         self._our_host = self._open.requestor.address
         return self._open

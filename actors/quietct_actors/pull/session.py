@@ -73,6 +73,8 @@ class _Session:
         plan = Planner(pacs, request).plan(_searching)
         lacking = [(one, missing_images(pacs, self._folder, one)) for one in plan.chosen]
         wanted = [(series, count) for series, count in lacking if count != 0]
+        others = f", and {plan.studies_left} with no CT or another description"
+        _say(f"Studies: {plan.studies} found{others if plan.studies_left else ''}")
         for doubt in dict.fromkeys(plan.doubts):
             _say(doubt)
         for fault in plan.faults:

@@ -6,7 +6,7 @@ but C-STORE and C-GET's progress. The layouts are those of PS3.8 9.3.5 and PS3.7
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from pynetdicom.association import Association
 
@@ -27,12 +27,17 @@ _MOST_BYTES = 2**32
 
 
 class StoreResponder:
-    """Takes the place of an association's `recv`, and hands each image to `receiver`."""
+    """Takes the place of an association's `recv`, and hands each image to `receiver`.
 
-    def __init__(self, association: Association, receiver: Receiver) -> None:
+    `on_data` is called for each part of an image, since a large one can be minutes in coming.
+    """
+
+    def __init__(
+        self, association: Association, receiver: Receiver, on_data: Callable[[], None]
+    ) -> None:
         transport = association.dul.socket
         assert transport
-        self._association, self._receiver = association, receiver
+        self._association, self._receiver, self._on_data = association, receiver, on_data
         self._recv, self._send = transport.recv, transport.send
         self._syntaxes: dict[int, bytes] = {}
         self._passed_on = bytearray()
@@ -66,6 +71,7 @@ class StoreResponder:
             if context not in self._syntaxes:
                 is_whole = flags == _IS_COMMAND | _IS_LAST and not self._association.dimse.message
                 return is_whole and _is_progress(_parse(bytes(fragment)))
+            self._on_data()
             self._size += len(fragment)
             if self._size > _MOST_BYTES:
                 raise ConnectionAbortedError("an object is larger than a DICOM file can be")

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from http import HTTPStatus
@@ -19,6 +20,9 @@ from quietct_actors.pull.pacs import Answer, Level, Match, Receiver, RemoteSerie
 
 _AS_STORED = (("application/dicom", "*"),)
 _UTF_8 = {int(Tag("SpecificCharacterSet")): b"ISO_IR 192"}
+# Some services do not decode what a URL must escape, and others take a comma for a list. Such
+# characters are asked for as wild, and the answers are then compared with what the user wrote.
+_UNSAFE = re.compile(r"[^\w.~-]+", re.ASCII)
 _UID_KEYS = {"STUDY": "StudyInstanceUID", "SERIES": "SeriesInstanceUID", "IMAGE": "SOPInstanceUID"}
 
 
@@ -87,7 +91,7 @@ class WebPacs:
 
     def _page(self, level: Level, keys: Mapping[str, str], offset: int) -> list[Match]:
         client = self._web.client
-        filters = {keyword: value for keyword, value in keys.items() if value}
+        filters = {keyword: _UNSAFE.sub("*", value) for keyword, value in keys.items() if value}
         asked: dict[str, Any] = {
             "fields": [keyword for keyword in keys if keyword not in filters],
             "search_filters": filters,

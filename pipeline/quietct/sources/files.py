@@ -30,7 +30,9 @@ if TYPE_CHECKING:
 _REMOTE_BLOCK = 2**16
 _LONG_MEMBER_BYTES = 2**24
 _ZIP_METHODS = {zipfile.ZIP_STORED: STORED, zipfile.ZIP_DEFLATED: DEFLATE}
-UNPACKING_ERRORS = (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, zlib_ng.error)
+UNPACKING_ERRORS: tuple[type[Exception], ...] = (
+    EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, zlib_ng.error,
+)  # fmt: skip
 # Whether each bucket that has been met is read without an account.
 _public: dict[str, bool] = {}
 
