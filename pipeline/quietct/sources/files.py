@@ -30,9 +30,9 @@ if TYPE_CHECKING:
 _REMOTE_BLOCK = 2**16
 _LONG_MEMBER_BYTES = 2**24
 _ZIP_METHODS = {zipfile.ZIP_STORED: STORED, zipfile.ZIP_DEFLATED: DEFLATE}
-UNPACKING_ERRORS: tuple[type[Exception], ...] = (
-    EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, zlib_ng.error,
-)  # fmt: skip
+# zlib-ng's stubs declare its error as an instance.
+_ZLIB_NG_ERROR: type[zlib.error] = zlib_ng.error  # type: ignore[assignment]
+UNPACKING_ERRORS = (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, _ZLIB_NG_ERROR)
 # Whether each bucket that has been met is read without an account.
 _public: dict[str, bool] = {}
 
