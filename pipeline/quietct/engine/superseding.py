@@ -114,6 +114,9 @@ class Superseder:
         try:
             result = Result(ResultPaths(self._store.out, old.name).result)
             before, now = result.manifest.geometry, scan.geometry
+            if old.stamp == scan.stamp and not scan.is_dicom:
+                # The same file, cut into slices along another axis or given another spacing.
+                return before != now
             if before.shape == now.shape and old.source == scan.source:
                 # With no UIDs, a scan is known only by its file.
                 rewritten = not old.series_uid and old.stamp != scan.stamp and before == now

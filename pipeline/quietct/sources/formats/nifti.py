@@ -1,6 +1,7 @@
 """NIfTI-1 and NIfTI-2 files, plain or gzipped. Each volume along a fourth axis is a scan."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from math import prod
 from pathlib import Path
 from typing import IO, Any
@@ -16,6 +17,7 @@ from quietct.sources.findings import digest
 from quietct.sources.formats.raw import OWN_MARK, RawFile, write_voxels
 from quietct.sources.formats.volume_file import VolumeHeader, Voxels
 from quietct.sources.geometry import RAS_TO_LPS, Geometry
+from quietct.sources.hints import Hints
 from quietct.sources.inflating import GZIP
 
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
@@ -50,11 +52,20 @@ class Nifti(RawFile):
         # Some writers leave it at 0, which the standard reads as just past the header.
         self._offset = int(max(fields.get_data_offset(), fields.single_vox_offset))
         self._packing = GZIP if is_inflated(stream) else None
-        self._has_form = bool(fields["qform_code"] or fields["sform_code"])
+        self._fields = fields
+        self._named_by_bytes = bool(fields["qform_code"] or fields["sform_code"])
+
+    def locate_slices(self, hints: Hints) -> tuple[Geometry, AxisOrder]:
+        if hints.axes == (0, 1, 2) and not self._named_by_bytes:
+            # A result of quietct 0.1 is looking for its source, which it placed as nibabel does.
+            affine = RAS_TO_LPS @ self._fields.get_base_affine()
+            affine[:3] *= mm_per_unit(self._fields)
+            self.header, self._named_by_bytes = replace(self.header, affine=affine), True
+        return super().locate_slices(hints)
 
     def identity(self, content: str, geometry: Geometry, order: AxisOrder, part: int) -> str:
         """The bytes alone name a file that is read as it is stored, so its results keep theirs."""
-        if self._has_form and order.axes == (0, 1, 2):
+        if self._named_by_bytes and order.axes == (0, 1, 2):
             return digest(content, part)
         return super().identity(content, geometry, order, part)
 
