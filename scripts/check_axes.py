@@ -31,12 +31,12 @@ def real_volumes(data):
             yield scan.read(every)[0], np.array([scan.layout.step_mm(every), *scan.layout.pixel_mm])
 
 
-def judged(hu, spacing, order):
-    """What is found, when the volume is given with its axes in `order`."""
+def judged(hu, spacing, order, axial=None):
+    """What is found, when the volume is given with its axes in `order`. A file knows `axial`."""
     turned = hu.transpose(order)
     spacing = None if spacing is None else [spacing[axis] for axis in order]
     try:
-        found = find_slice_axis(turned.shape, spacing, lambda: turned)
+        found = find_slice_axis(turned.shape, spacing, lambda: turned, axial and order.index(axial))
     except InputError:
         return "refused"
     return "right" if order[found] == 0 else "wrong"
@@ -58,11 +58,11 @@ def main(data, crops):
             for step in (spacing[1], 1.5):
                 part = hu[:24, 40:-40, 70:-70].astype(np.float32)
                 kinds[f"cubic {step}"] = np.rint(zoom(part, spacing / step, order=1)), [step] * 3
-            sagittal = hu.reshape(*hu.shape[:2], -1, 8).mean(axis=3).transpose(2, 0, 1)
-            thick = spacing[[2, 0, 1]] * [8, 1, 1]
-            counts["thick sagittal slices, with spacing"].update(
-                judged(sagittal, thick, order) for order in orders
-            )
+            sagittal = hu.reshape(*hu.shape[:2], -1, 4).mean(axis=3).transpose(2, 0, 1)
+            thick = spacing[[2, 0, 1]] * [4, 1, 1]
+            for axial, name in ((1, "an affine"), (None, "spacing")):
+                outcomes = (judged(sagittal, thick, order, axial) for order in orders)
+                counts[f"thick sagittal slices, with {name}"].update(outcomes)
         for kind, (one, mm) in kinds.items():
             kind = "cubic" if kind.startswith("cubic") else kind
             for given, name in ((mm, "with spacing"), (None, "no spacing")):

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import quietct
 from quietct.array_volume import ArrayVolume
+from tests import manual
 from tests.sources.making import body, only_scan, save, series, volume
 from tests.sources.test_volumes import OBLIQUE, save_nifti
 
@@ -155,3 +156,9 @@ def test_a_file_goes_to_a_file_with_no_ray_and_no_other_library_s_images(tmp_pat
     save_nifti(tmp_path / "a.nii", HU)
     subprocess.run([sys.executable, "-c", program], check=True, cwd=tmp_path)
     assert quietct.read(tmp_path / "b.nrrd").hu.shape == HU.shape
+
+
+def test_the_manual_s_page_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(manual.blocks("images.md", "python"), {})
+    assert quietct.read("denoised.nrrd").hu.std() < quietct.read("ct.nii.gz").hu.std()

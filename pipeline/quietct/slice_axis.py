@@ -35,7 +35,7 @@ def find_slice_axis(
     shape: Sequence[int],
     spacing_mm: Sequence[float] | None,
     voxels: Callable[[], NDArray[Any]],
-    usual: int = 0,
+    axial: int | None = None,
 ) -> int:
     """The axis of the slices, in a volume of three axes.
 
@@ -43,7 +43,8 @@ def find_slice_axis(
         shape: The volume's.
         spacing_mm: For each axis, if it is known.
         voxels: Gives the volume or a part of it, and is called only if there is doubt.
-        usual: The axis to take unless something speaks against it.
+        axial: The axis that runs from feet to head, where an affine tells. That, or else the
+            first, is taken unless something speaks against it.
 
     Raises:
         InputError: If the spacing names one axis, and the pixels plainly another.
@@ -54,6 +55,7 @@ def find_slice_axis(
     if 1 in shape:
         return list(shape).index(1)
     spaced, ratio = _odd_spacing(spacing_mm) if spacing_mm else (None, 1.0)
+    usual = axial or 0
     expected = usual if spaced is None else spaced
     by_shape = np.array([_shape_evidence(shape, axis, usual) for axis in range(3)])
     if by_shape[expected]:
@@ -61,7 +63,11 @@ def find_slice_axis(
     evidence = by_shape + _noise_evidence(voxels())
     evidence[expected] += _DOUBLY_EXPECTED if spaced == usual else 1
     found = int(evidence.argmax())
-    if found != expected and spaced is not None and (by_shape[found] or ratio > _CLEARLY_UNEQUAL):
+    if found == expected or spaced is None or not (by_shape[found] or ratio > _CLEARLY_UNEQUAL):
+        return found
+    # Thick coronal and sagittal slices keep some of the noise of the axial ones that they were
+    # made from. So noise alone convicts only a spacing that was typed in, and may be backwards.
+    if by_shape[found] or (axial is None and found + spaced == 2):
         assert spacing_mm
         first, second = (spacing_mm[axis] for axis in _OTHERS[found])
         size = "x".join(str(shape[axis]) for axis in _OTHERS[found])
@@ -71,7 +77,7 @@ def find_slice_axis(
             "the order of the axes (SimpleITK's is (x, y, z), and its arrays are (z, y, x)), or "
             "name the axis of the slices with slice_axis= or --slice-axis"
         )
-    return found
+    return spaced
 
 
 def _odd_spacing(spacing_mm: Sequence[float]) -> tuple[int | None, float]:

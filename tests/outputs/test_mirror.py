@@ -20,6 +20,7 @@ from quietct.outputs import mirror_tree
 from quietct.outputs.exporter import damaged_exports
 from quietct.outputs.paths import ResultPaths, result_names
 from quietct.storage import locate
+from tests import manual
 from tests.sources.making import body, enhanced, save, series
 from tests.sources.test_volumes import (
     OBLIQUE,
@@ -240,3 +241,14 @@ def test_the_noise_of_ct_in_other_units_is_given_in_those(tmp_path, source, run)
         assert record.noise_before_hu == pytest.approx(25 * scales[name], rel=0.15)
         page = (tmp_path / "out" / f"{record.name}.html").read_text()
         assert record.in_hu or f"{record.noise_before_hu:.3g}<" in page
+
+
+@pytest.mark.slow
+def test_the_manual_s_commands_prepare_a_training_set(tmp_path):
+    raw = tmp_path / "raw" / "Dataset001_Liver"
+    raw.mkdir(parents=True)
+    save_nifti(raw / "case_0000.nii.gz", body())
+    save_nifti(raw / "case.nii.gz", labels([2, 1, 0]))
+    manual.run_commands(manual.blocks("datasets.md", "sh"), tmp_path)
+    theirs, ours = files(raw), files(tmp_path / "denoised" / raw.name)
+    assert [name for name in theirs if ours[name] != theirs[name]] == ["case_0000.nii.gz"]

@@ -287,8 +287,11 @@ class Batch:
         self._ended.set_aside[found.reason] += found.files
         if self.copy_rest and self._is_in_shard(found):
             self._rest.append(found)
-        if found.cause is Cause.VOLUME:
-            for path in found.paths or [found.source]:
+        # Files that hold no scan are only counted. No scan or volume is left out unnamed.
+        named = found.paths if found.cause is Cause.VOLUME and found.paths else [found.source]
+        unmirrored = found.cause is Cause.COPY and not self._mirror
+        if found.cause in (Cause.VOLUME, Cause.OWN_OUTPUT) or unmirrored:
+            for path in named:
                 log.warning("Left out: %s", explain(path, found.reason))
 
     def _take(self, found: Scan | Failed) -> None:

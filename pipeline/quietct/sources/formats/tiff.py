@@ -39,7 +39,8 @@ class Tiff(VolumeFile):
         self.files, self._tiff = (file,), tiff
         self._first = first = tiff.pages.first
         if first.samplesperpixel > 1 or first.photometric == tifffile.PHOTOMETRIC.PALETTE:
-            raise SetAside("a colour picture")
+            is_picture = first.bitspersample <= 8 and len(tiff.pages) == 1
+            raise SetAside("a colour picture", Cause.NO_SCAN if is_picture else Cause.VOLUME)
         assert first.dtype
         # Pages that were appended one by one are each a series of their own.
         series = tiff.series[0]
