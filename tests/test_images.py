@@ -107,7 +107,7 @@ def test_read_and_write_say_what_is_wrong(tmp_path):
 @pytest.mark.parametrize("slices", [range(2, 5), range(3, 1), range(-1, 2), range(0, 4, 2)])
 def test_slices_that_a_volume_lacks_are_an_error(tmp_path, slices):
     for source in (only_scan(save_nifti(tmp_path / "a.nii", volume())), ArrayVolume.of(volume())):
-        with pytest.raises(quietct.InputError, match="no run of slices in a volume of 4"):
+        with pytest.raises(quietct.InputError, match="no range of slices in a volume of 4"):
             source.read(slices)
         assert [part.shape for part in source.read(range(4, 4))] == [(0, 32, 40)] * 2
 

@@ -22,7 +22,7 @@ from quietct.volume import Layout
 )
 def test_a_gap_or_another_thickness_starts_a_run(positions_mm, thicknesses_mm, starts):
     layout = Layout((5, 8, 8), None, positions_mm, thicknesses_mm)
-    assert [run.start for run in layout.runs] == starts
+    assert [run.start for run in layout.segments] == starts
 
 
 def test_a_halo_stops_at_a_gap():

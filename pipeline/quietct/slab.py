@@ -43,7 +43,7 @@ Sample = Sequence[Slab]
 def read_slabs(volume: Volume, slices: range, halo: int) -> Iterator[tuple[Slab, Floats]]:
     """Cover `slices` with a slab for each gapless run, each with its core's pixels as read."""
     layout = volume.layout
-    for run in layout.runs:
+    for run in layout.segments:
         core = range(max(slices.start, run.start), min(slices.stop, run.stop))
         if not core:
             continue

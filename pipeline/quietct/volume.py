@@ -30,7 +30,7 @@ class Layout:
     thicknesses_mm: tuple[float, ...] | None = None
 
     @cached_property
-    def runs(self) -> tuple[range, ...]:
+    def segments(self) -> tuple[range, ...]:
         """The stretches of slices with no gap and no change of thickness inside them."""
         count = self.shape[0]
         broken = np.zeros(count - 1, dtype=bool)
@@ -45,11 +45,11 @@ class Layout:
         edges = [0, *(np.flatnonzero(broken) + 1).tolist(), count]
         return tuple(range(start, stop) for start, stop in pairwise(edges))
 
-    def step_mm(self, run: range) -> float | None:
-        """The usual distance between the slices of a run, if it is known."""
-        if self.positions_mm is None or len(run) < 2:
+    def step_mm(self, segment: range) -> float | None:
+        """The usual distance between the slices of a segment, if it is known."""
+        if self.positions_mm is None or len(segment) < 2:
             return None
-        return float(np.median(np.abs(np.diff(self.positions_mm[run.start : run.stop]))))
+        return float(np.median(np.abs(np.diff(self.positions_mm[segment.start : segment.stop]))))
 
 
 class Volume(Protocol):
@@ -96,7 +96,7 @@ def as_slice(slices: range, count: int) -> slice:
     """`slices` as an index, which must be consecutive and lie within a volume of `count` slices."""
     if slices.step != 1 or not 0 <= slices.start <= slices.stop <= count:
         raise InputError(
-            f"{slices} is no run of slices in a volume of {count}: "
+            f"{slices} is no range of slices in a volume of {count}: "
             f"give range(start, stop) with 0 <= start <= stop <= {count}"
         )
     return slice(slices.start, slices.stop)

@@ -229,7 +229,7 @@ def test_a_change_of_thickness_ends_a_run(tmp_path):
     z_mm = [0, 2.5, 5, 10, 17.5, 25]
     scan = scan_of(tmp_path, series(volume(6), z_mm, SliceThickness=lambda k: (2.5, 7.5)[k > 2]))
     assert scan.layout.positions_mm == tuple(z_mm)
-    assert {run.start for run in scan.layout.runs} >= {0, 3}
+    assert {run.start for run in scan.layout.segments} >= {0, 3}
     assert "from 2.5 to 7.5 mm between slices 3 and 4" in scan.oddities[0]
 
 
@@ -243,7 +243,7 @@ def test_rounded_positions_are_still_even(tmp_path):
 def test_a_gap_is_reported_with_its_place_and_ends_a_run(tmp_path, hole_mm, missing):
     z_mm = np.cumsum([0, 1.6, 1.6, hole_mm, 1.6, 1.6]).round(1).tolist()
     scan = scan_of(tmp_path, series(volume(6), z_mm))
-    assert scan.layout.runs == (range(3), range(3, 6))
+    assert scan.layout.segments == (range(3), range(3, 6))
     [note] = scan.oddities
     assert "slices 3 and 4 (at 3.2 and" in note
     assert f"so {missing} may be missing" in note

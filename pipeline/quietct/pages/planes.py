@@ -100,7 +100,7 @@ def _even_slices(geometry: Geometry, most: int) -> list[int]:
         wanted = round(np.ptp(positions) / max(np.diff(positions).min(), 0.1)) + 1
     heights = np.linspace(positions[0], positions[-1], min(wanted, most))
     nearest = np.rint(np.interp(heights, positions, np.arange(len(positions)))).astype(int)
-    for lower, upper in pairwise(layout.runs):
+    for lower, upper in pairwise(layout.segments):
         start_mm = positions[lower[-1]] + (layout.step_mm(lower) or 1) / 2
         stop_mm = positions[upper[0]] - (layout.step_mm(upper) or 1) / 2
         nearest[(heights > start_mm) & (heights < stop_mm)] = NO_SLICE

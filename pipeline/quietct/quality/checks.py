@@ -136,7 +136,7 @@ def _check_evidence(flat_blocks: int) -> Iterator[Flag]:
 
 
 def _check_gaps(layout: Layout) -> Iterator[Flag]:
-    if breaks := [str(run.start) for run in layout.runs[1:]]:
+    if breaks := [str(run.start) for run in layout.segments[1:]]:
         listed = ", ".join(breaks[:5]) + (f" and {len(breaks) - 5} more" if breaks[5:] else "")
         yield Flag(
             check="gaps",

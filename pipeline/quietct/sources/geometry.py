@@ -106,7 +106,7 @@ class Geometry:
             around = [steps[near] for near in (z - 2, z) if 0 <= near < len(steps)]
             return bool(around and steps[z - 1] > GAP_RATIO * max(around))
 
-        return tuple(filter(is_gap, (segment.start for segment in self.layout.runs[1:])))
+        return tuple(filter(is_gap, (segment.start for segment in self.layout.segments[1:])))
 
     def _thickness_changes_at(self, z: int) -> bool:
         pair = (self.thicknesses_mm or ())[max(z - 1, 0) : z + 1]
@@ -117,7 +117,7 @@ class Geometry:
         """Each way in which this is not an even, upright stack. Slices are counted from 1."""
         if self.shape[0] == 1:
             return ["a single slice"]
-        breaks = [run.start for run in self.layout.runs[1:]]
+        breaks = [segment.start for segment in self.layout.segments[1:]]
         found = [self._describe_break(z) for z in breaks[:_LISTED_BREAKS]]
         if len(breaks) > _LISTED_BREAKS:
             found.append(f"{len(breaks) - _LISTED_BREAKS} more gaps or changes of thickness")
