@@ -87,7 +87,7 @@ def time_fetch(command, out, count, environment):
     return seconds, sum(after[:2]) - sum(before[:2])
 
 
-def rows(out, count, repeats):
+def rows(out, count, repeats, tuned_only):
     getscu = ["/usr/bin/getscu", "-S", "-aet", "QUIETCT-PULL", "-aec", "ORTHANC", "-od", out]
     getscu += ["-k", "QueryRetrieveLevel=STUDY", "-k", f"StudyInstanceUID={STUDY_UID}"]
     getscu += ["127.0.0.1", "4242"]
@@ -100,7 +100,7 @@ def rows(out, count, repeats):
         "`pull` by C-MOVE": ([*pull, PACS, "--move"], {}),
         "`pull` by DICOMweb": ([*pull, WEB], {}),
     }
-    for name, (command, environment) in clients.items():
+    for name, (command, environment) in list(clients.items())[tuned_only:]:
         seconds, cpu = min(time_fetch(command, out, count, environment) for _ in range(repeats))
         yield name, f"{seconds:.1f}", f"{count / seconds:.0f}", f"{cpu:.1f}"
 
@@ -110,6 +110,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("--series", type=int, default=2)
     parser.add_argument("--images", type=int, default=400)
+    parser.add_argument("--tuned-only", action="store_true", help="leave out the slow plain getscu")
     parser.add_argument("--repeats", type=int, default=1)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, orthanc(Path(scratch, "pacs")):
@@ -117,5 +118,5 @@ if __name__ == "__main__":
         print_table(
             f"A study of {args.series} series of {args.images} images",
             ["Client", "Seconds", "Images a second", "The client's CPU, s"],
-            rows(Path(scratch, "out"), args.series * args.images, args.repeats),
+            rows(Path(scratch, "out"), args.series * args.images, args.repeats, args.tuned_only),
         )

@@ -12,6 +12,7 @@ import re
 import shutil
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -28,7 +29,7 @@ from quietct_actors.network.pulled import MARK
 from quietct_actors.pull.pacs import Match, RemoteSeries
 
 _VERSION = 1
-_HASH_LETTERS = 12
+_HASH_LETTERS, _SYNCS_AT_ONCE = 12, 8
 _CT_CLASSES = re.compile(r"1\.2\.840\.10008\.5\.1\.4\.1\.1\.2(\.\d)?")
 _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
 
@@ -39,7 +40,8 @@ class Download:
     `refusal` tells why an image was last not kept, and `error` why no more should be fetched.
     """
 
-    def __init__(self, series: RemoteSeries, staging: Path, final: Path) -> None:
+    def __init__(self, series: RemoteSeries, staging: Path, final: Path, syncer: Executor) -> None:
+        self._syncer, self._syncs = syncer, list[Future[None]]()
         self.series, self.final, self.refusal = series, final, ""
         self.error: OSError | RefusalError | None = None
         self._staging = staging
@@ -50,7 +52,7 @@ class Download:
             try:
                 # A power cut can leave a file short.
                 self._check_patient(_read_header((staging / name).read_bytes()))
-                self._names.add(name)
+                self._hold(name)
             except Damaged:
                 (staging / name).unlink()
 
@@ -66,7 +68,7 @@ class Download:
             partial = self._staging / MARK.parent / f"{threading.get_ident()}.tmp"
             partial.write_bytes(content)
             partial.replace(self._staging / name)
-            self._names.add(name)
+            self._hold(name)
 
     def raise_fault(self) -> None:
         """What has come is dropped if it could mix patients, so that no later run completes it."""
@@ -84,9 +86,10 @@ class Download:
             partial.unlink()
         (self._staging / MARK).write_text(json.dumps({"version": _VERSION, "images": len(self)}))
         files = [*_image_names(self._staging), str(MARK)]
-        # Syncing here instead of after each image keeps the PACS from waiting for our disk.
-        for path in *(self._staging / file for file in files), self._staging:
+        for path in self._staging / MARK, self._staging:
             sync_folder(path)
+        for sync in self._syncs:
+            sync.result()
         self.final.parent.mkdir(parents=True, exist_ok=True)
         if self.final.exists():
             (self.final / MARK.parent).mkdir(exist_ok=True)
@@ -96,6 +99,11 @@ class Download:
         else:
             self._staging.rename(self.final)
         sync_folder(self.final.parent)
+
+    def _hold(self, name: str) -> None:
+        """Syncing a file takes longer than fetching it, so several are synced meanwhile."""
+        self._names.add(name)
+        self._syncs.append(self._syncer.submit(sync_folder, self._staging / name))
 
     def _check_patient(self, image: Match) -> None:
         self.first = self.first or image
@@ -136,12 +144,13 @@ class PullFolder:
 
     @contextmanager
     def downloading(self, series: RemoteSeries) -> Iterator[Download]:
-        download = Download(series, self._staging / _hash(series), self.place_of(series))
-        self._downloads[series.uids] = download
-        try:
-            yield download
-        finally:
-            del self._downloads[series.uids]
+        with ThreadPoolExecutor(_SYNCS_AT_ONCE) as syncer:
+            staging = self._staging / _hash(series)
+            self._downloads[series.uids] = Download(series, staging, self.place_of(series), syncer)
+            try:
+                yield self._downloads[series.uids]
+            finally:
+                del self._downloads[series.uids]
 
     def receive(self, content: bytes) -> bool:
         """Keep a file if it is whole, and belongs to a series that is being downloaded."""
