@@ -98,7 +98,7 @@ def _is_emission(frames: Floats) -> bool:
     values = _values(frames)
     if _is_saturated(values):
         return False
-    ground = np.percentile(values, 15)
+    ground = float(np.percentile(values, 15))
     bright = np.sort(values[values > values.mean(dtype=float)] - ground)
     # With no air in it, a CT is one level of tissue, and its noise spreads evenly about that.
     if not bright.size or np.mean(values < ground + 0.15 * np.median(bright)) < 0.33:
