@@ -13,6 +13,8 @@ from pathlib import Path
 
 import numpy as np
 from real_data import processor, read_series
+from safety import any_scan, simulated
+from safety.trial import Figure, Trial
 from scipy import ndimage
 
 import quietct
@@ -20,10 +22,6 @@ from quietct.phantom.simulation import simulate
 from quietct.quality.lesions import Site, cut_squares
 from quietct.quality.observers import hotelling_detectability
 from quietct.quality.thresholds import emphysema_index
-
-sys.path.append(str(Path(__file__).parents[1]))
-from tests.safety import any_scan, simulated
-from tests.safety.trial import Figure, Trial
 
 # The base of the lungs and the dome of the liver, where the real scan holds every tissue.
 REAL_SLICES = slice(100, 116)

@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from quietct import filters
 
-sides = st.integers(1, 40)
+sides = st.integers(1, 90)
 
 
 @given(sides, sides, st.sampled_from([(), (3,)]), st.sampled_from([0.8, 2.0, 6.0]))
@@ -22,3 +22,13 @@ def test_doubling_undoes_halving_for_slow_waves(height, width):
     waves = np.float32(np.sin(0.3 * y) + np.cos(0.2 * x + 1))
     back = filters.double(filters.halve(waves), waves.shape)
     np.testing.assert_allclose(back[10:-10, 10:-10], waves[10:-10, 10:-10], atol=2e-3)
+
+
+def test_a_radial_filter_multiplies_each_wave_as_it_says_and_about_as_asked():
+    frequencies = np.fft.fftfreq(64)
+    wanted = np.exp(-10 * np.hypot(frequencies[:, None], frequencies) ** 2)
+    radial, impulse = filters.RadialFilter(wanted), np.zeros((64, 64), np.float32)
+    impulse[32, 32] = 1
+    found = np.fft.fft2(np.fft.ifftshift(radial(impulse))).real
+    np.testing.assert_allclose(found, radial.gains(frequencies), atol=1e-5)
+    np.testing.assert_allclose(found, wanted, atol=0.06)

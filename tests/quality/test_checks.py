@@ -1,10 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import ndimage
 
 import quietct
 from quietct.phantom.simulation import simulate
-from quietct.quality.checks import assess
+from quietct.quality.checks import FIND_LIMIT, assess
+from quietct.quality.contrast_detail import Detail, insert_details, visibility
+from quietct.quality.lesions import Site
+from quietct.quality.removed import search_removed
 from quietct.quality.slices import TISSUES_HU, measure_slices
 from quietct.sources.discovery import discover
 from quietct.volume import Layout
@@ -64,6 +69,34 @@ def test_an_over_smoothed_result_fails(scan):
         found = judge(scan.noisy, after)
         assert "anatomy_removed" in raised(found)
         assert found.image_failed
+
+
+@pytest.mark.parametrize(("length_mm", "angle"), [(0, 0), (20, 0.3), (20, 1.2), (30, 2.4)])
+def test_one_lost_spot_or_line_is_flagged_with_its_place(scan, length_mm, angle):
+    row, column = (round(at) for at in scan.centre("liver"))
+    unit = Detail(Site(2, row, column), 2.0, length_mm, angle, one_slice=True)
+    plain = 12 / visibility(unit, scan.noisy - scan.clean, scan.spacing_mm, None)
+    before = insert_details(scan.noisy, scan.spacing_mm, [replace(unit, contrast_hu=plain)])
+    found = judge(before, scan.clean + 0.2 * (scan.noisy - scan.clean))
+    worst = found.finds[0]
+    assert worst.slice == 2
+    assert np.hypot(worst.row - row, worst.column - column) <= 8
+    assert f"slice 3, row {worst.row + 1}, column {worst.column + 1}" in found.flags[0].message
+    assert not judge(before, quietct.denoise(before, scan.spacing_mm)).flags
+
+
+def test_a_real_fissure_is_flagged_where_it_is_lost_and_only_there(real_data):
+    image = quietct.read(real_data / "exports" / "ge_lung_kernel")
+    hu, padding = image.hu[6:9], image.padding[6:9]
+
+    def fissure_score(**options):
+        after = quietct.denoise(hu, image.spacing_mm, padding=padding, **options)
+        finds = search_removed(hu[1], after[1], padding[1])
+        return max((s for y, x, s in finds if 240 < y < 350 and 280 < x < 390), default=0)
+
+    assert fissure_score(method="tv") > FIND_LIMIT
+    assert fissure_score(strength=5) > FIND_LIMIT
+    assert fissure_score() == 0
 
 
 def test_a_shift_of_ct_numbers_fails_and_names_the_tissue(scan):

@@ -1,1 +1,0 @@
-"""The checks that a method does not remove disease, with their limits."""

@@ -4,8 +4,8 @@ import pytest
 
 import quietct
 from quietct.phantom.simulation import simulate
-from tests.safety import any_scan, simulated
-from tests.safety.trial import Trial
+from scripts.safety import any_scan, details, simulated
+from scripts.safety.trial import Trial
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +34,25 @@ def test_with_objects_added(check, trial):
         "less_noise",
         "strength",
         "oddities",
+        "threshold_scores",
         pytest.param("detectability", marks=pytest.mark.slow),
     ],
 )
 def test_against_the_truth(check):
     assert_all_hold(simulated.CHECKS[check](quietct.denoise))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"sigma_hu": 10},
+        {"kernel": "sharp", "sigma_hu": 150, "step_mm": 2.0, "tissue_hu": details.LUNG_HU},
+    ],
+    ids=["lone slices of soft tissue", "a volume of lung"],
+)
+def test_what_can_be_seen_is_kept_and_nothing_is_invented(options):
+    """scripts/bench_details.py sweeps more scans and shapes, with more objects."""
+    scene = details.Scene.simulated(**options, shape=(8, 384, 384))
+    shapes = [(1.0, 0.0), (2.0, 0.0), (4.0, 0.0), (1.0, 20.0)]
+    kept = details.contrast_kept(scene, quietct.denoise, 30, shapes)
+    assert_all_hold([*details.worst_cells(kept), *details.noise_figures(scene, quietct.denoise)])

@@ -5,8 +5,8 @@ import pytest
 from scipy import ndimage
 
 from quietct.phantom.simulation import simulate
-from tests.safety import any_scan, simulated
-from tests.safety.trial import Trial
+from scripts.safety import any_scan, details, simulated
+from scripts.safety.trial import Trial
 
 
 def method(change):
@@ -29,7 +29,7 @@ def scan():
 def test_doing_nothing_fails_only_to_remove_noise(scan):
     trial = Trial(scan.noisy, scan.spacing_mm, method(np.copy))
     figures = [figure for check in any_scan.CHECKS.values() for figure in check(trial)]
-    assert [name.split(" (")[0] for name in broken(figures)] == ["Noise in soft tissue removed"]
+    assert [name.split(" (")[0] for name in broken(figures)] == ["Noise left in soft tissue"]
     kept = [figure.value for figure in figures if "kept" in figure.name]
     assert kept == pytest.approx([100] * 12, abs=0.01)
 
@@ -56,6 +56,7 @@ def test_a_fault_is_caught_and_named(scan, check, denoise, caught, cleared):
     [
         ("less_noise", blur(0, 1, 1), "full-dose"),
         ("strength", blur(0, 1, 1), "Least fall"),
+        ("threshold_scores", blur(0, 1, 1), "Emphysema index"),
         ("oddities", blur(0, 1, 1), "Metal: worst mean change"),
         ("oddities", method(lambda hu: np.where(hu > 29_000, np.inf, hu)), "Metal: rise"),
         pytest.param("noise_free", blur(0, 0.4, 0.4), "noise-free", marks=pytest.mark.slow),
@@ -67,3 +68,19 @@ def test_a_fault_is_caught_and_named(scan, check, denoise, caught, cleared):
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_a_fault_against_the_truth_is_caught(check, denoise, caught):
     assert caught in " ".join(broken(simulated.CHECKS[check](denoise)))
+
+
+def test_the_sweep_catches_lost_contrast_coarse_grain_and_specks():
+    scene = details.Scene.simulated(shape=(2, 256, 256))
+
+    def figures(denoise):
+        kept = details.contrast_kept(scene, denoise, 2, [(1.0, 0.0)])
+        return [*details.worst_cells(kept), *details.noise_figures(scene, denoise)]
+
+    assert broken(figures(method(np.copy))) == ["Noise left"]
+    blurred = " ".join(broken(figures(blur(0, 1, 1))))
+    assert "d' 8" in blurred
+    assert "mean frequency" in blurred
+    assert "Specks" not in blurred
+    peaks_stay = method(lambda hu: np.where(np.abs(hu - 40) > 110, hu, 40 + (hu - 40) / 2))
+    assert "Specks in a square metre" in broken(figures(peaks_stay))

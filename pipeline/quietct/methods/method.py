@@ -13,6 +13,7 @@ from quietct.parallel import ParallelMap
 from quietct.slab import Sample, Slab
 
 Arrays = Mapping[str, NDArray[Any]]
+Migration = Callable[[Mapping[str, object], Arrays], tuple[Mapping[str, object], Arrays]]
 
 
 class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
@@ -77,6 +78,7 @@ class Method(Generic[S]):
     `version` goes up whenever the same scan and settings would give other pixels. `measure` gives
     the arrays that describe one scan's noise, which are made afresh when a model is reused.
     `prepare` does once what every slab would repeat; `apply` finds its outcome in `model.prepared`.
+    `migrations` take a stored model's settings and arrays from each earlier version to the next.
     """
 
     summary: str
@@ -89,3 +91,4 @@ class Method(Generic[S]):
     sample_halo: int = 0
     measure: Callable[[Sample, S], Arrays] = lambda *_: {}
     prepare: Callable[[Model[S]], object] = lambda _: None
+    migrations: Mapping[int, Migration] = field(default_factory=dict)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from quietct.dtypes import Doubles, Floats, Mask
 from quietct.filters import halve
@@ -195,7 +196,8 @@ class _Witnesses(NamedTuple):
             prediction = Prediction.of(values.mean(axis=-1), padded, scale, stride * pixel_mm)
             tiles.append(values[whole])
             predicted.append(prediction.level[whole])
-            soft.append(prediction.soft[whole])
+            # A tile across a thin wall has the mean of soft tissue too, but not its neighbours.
+            soft.append(ndimage.minimum_filter(prediction.soft, 3)[whole])
         is_soft = np.concatenate(soft)
         chosen = np.flatnonzero(preferring(is_soft, np.ones_like(is_soft)))
         if not len(chosen):

@@ -3,6 +3,7 @@
 import io
 import zipfile
 import zlib
+from collections.abc import Mapping
 from os import PathLike
 from typing import Any, Literal
 
@@ -12,7 +13,7 @@ from upath import UPath
 
 from quietct.errors import InputError
 from quietct.methods import find_method
-from quietct.methods.method import Model
+from quietct.methods.method import Arrays, Model
 from quietct.storage import locate, storage_faults, write_file
 
 # The name of the model inside a result.
@@ -129,9 +130,13 @@ def model_from_bytes(content: bytes, name: str = "the stored model") -> Model[An
             f"{name} is damaged, or is no model of this version of quietct: learn it again"
         ) from error
     method = find_method(header.method)
-    if header.method_version != method.version:
+    version = header.method_version
+    stored: tuple[Mapping[str, object], Arrays] = header.settings, arrays
+    while version in method.migrations:
+        version, stored = version + 1, method.migrations[version](*stored)
+    if version != method.version:
         raise InputError(
             f"{name} is for version {header.method_version} of {header.method}, "
             f"and this is version {method.version}: learn it again"
         )
-    return Model(header.method, method.settings.parse(header.settings), arrays)
+    return Model(header.method, method.settings.parse(stored[0]), stored[1])

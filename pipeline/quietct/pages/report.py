@@ -123,9 +123,7 @@ def render_report(evidence: Evidence, pictures_url: str | None = None) -> str:
 def _viewer(evidence: Evidence, url: str | None, noise_hu: float) -> dict[str, object]:
     """What viewer.html needs. `viewer` goes on to its script, and is None with nothing to show."""
     planes, numbers = evidence.planes(live=bool(url)), evidence.image_numbers
-    finds = [
-        (find.slice, find.row, find.column) for find in getattr(evidence.assessment, "finds", ())
-    ]
+    finds = [(find.slice, find.row, find.column) for find in evidence.assessment.finds]
     packed = {}
     if not url:
         volumes, found_in = (evidence.before, evidence.after), [z for z, _, _ in finds]

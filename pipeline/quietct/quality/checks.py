@@ -1,5 +1,6 @@
 """Self-checks: whether a result deserves a second look, judged without a reference."""
 
+import heapq
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, get_args
 
@@ -13,8 +14,11 @@ Check = Literal["anatomy_removed", "hu_shift", "weak_noise_estimate", "gaps"]
 CHECKS: tuple[Check, ...] = get_args(Check)
 IMAGE_CHECKS: tuple[Check, ...] = ("anatomy_removed", "hu_shift")
 
-# Default results of real scans reach 0.7, and taking out every trace of noise up to 0.8.
+# Default results of real scans reach 0.35, and taking out every trace of noise up to 0.8.
 LEAK_LIMIT = 0.9
+# Streaks give finds of up to 3 in default results of real scans, and up to 5 at strength 2.
+FIND_LIMIT = 5.5
+MOST_FINDS = 12
 SHIFT_LIMITS_HU = {"lung": 3.0, "fat": 1.0, "soft": 1.0, "bone": 3.0}
 # A shift must pass its limit by this many standard errors.
 SHIFT_ERRORS = 4.0
@@ -28,6 +32,15 @@ class Flag(pydantic.BaseModel, frozen=True):
     message: str
 
 
+class Place(pydantic.BaseModel, frozen=True):
+    """A find in the removed layer, counted from 0, with its score in standard deviations."""
+
+    slice: int
+    row: int
+    column: int
+    score: float
+
+
 class Assessment(pydantic.BaseModel, frozen=True):
     """A whole scan's figures. Noise is that of its typical slices, and None without flat tissue."""
 
@@ -36,6 +49,7 @@ class Assessment(pydantic.BaseModel, frozen=True):
     leak: float | None
     shifts_hu: dict[str, float]
     flags: tuple[Flag, ...]
+    finds: tuple[Place, ...] = ()
     in_hu: bool = True
 
     def in_own_units(self, hu_per_unit: float) -> "Assessment":
@@ -61,8 +75,9 @@ def assess(measures: Sequence[SliceMeasures], layout: Layout) -> Assessment:
     # High enough to see a fault in a part of the scan, but not one slice's metal streaks.
     leak = _quantile([each.leak for each in measures], 0.8)
     shifts = dict(_pooled_shifts(measures))
+    finds = _worst_finds(measures)
     flags = (
-        *_check_leak(leak),
+        *_check_removed(finds, leak),
         *_check_shifts(shifts),
         *_check_evidence(sum(each.flat_blocks for each in measures)),
         *_check_gaps(layout),
@@ -73,6 +88,7 @@ def assess(measures: Sequence[SliceMeasures], layout: Layout) -> Assessment:
         leak=leak,
         shifts_hu={tissue: round(shift.hu, 2) for tissue, shift in shifts.items()},
         flags=flags,
+        finds=finds,
     )
 
 
@@ -106,13 +122,29 @@ def _pooled_shifts(measures: Sequence[SliceMeasures]) -> Iterator[tuple[str, _Sh
             yield tissue, _Shift(float(shift), float(np.sqrt(variance) / blocks.sum()))
 
 
-def _check_leak(leak: float | None) -> Iterator[Flag]:
-    if leak is not None and leak > LEAK_LIMIT:
-        yield Flag(
-            check="anatomy_removed",
-            message=f"Where there is anatomy, the removed layer has {leak:.2f} times the structure "
-            f"of all the noise (limit {LEAK_LIMIT}). Lower the strength.",
+def _worst_finds(measures: Sequence[SliceMeasures]) -> tuple[Place, ...]:
+    found = ((z, find) for z, each in enumerate(measures) for find in each.finds)
+    worst = heapq.nlargest(MOST_FINDS, found, key=lambda pair: pair[1].score)
+    return tuple(Place(slice=z, **find._asdict()) for z, find in worst)
+
+
+def _check_removed(finds: Sequence[Place], leak: float | None) -> Iterator[Flag]:
+    faults = []
+    if lost := [find for find in finds if find.score > FIND_LIMIT][:3]:
+        places = "; ".join(
+            f"slice {f.slice + 1}, row {f.row + 1}, column {f.column + 1}" for f in lost
         )
+        faults.append(
+            f"The removed layer holds spots or lines up to {lost[0].score:.1f} standard deviations "
+            f"above the noise (limit {FIND_LIMIT}), the worst at {places}."
+        )
+    if leak is not None and leak > LEAK_LIMIT:
+        faults.append(
+            f"Where there is anatomy, the removed layer has {leak:.2f} times the structure of all "
+            f"the noise (limit {LEAK_LIMIT})."
+        )
+    if faults:
+        yield Flag(check="anatomy_removed", message=" ".join([*faults, "Lower the strength."]))
 
 
 def _check_shifts(shifts: dict[str, _Shift]) -> Iterator[Flag]:

@@ -12,6 +12,7 @@ from quietct.dtypes import Floats, Mask
 from quietct.noise.spectrum import LEAST_KURTOSIS
 from quietct.quality.blocks import Blocks
 from quietct.quality.lines import kept_lines, pack_lines
+from quietct.quality.removed import Find, search_removed
 from quietct.quality.spectrum import PixelMm, Spectrum, detrended, ring_variances
 
 # By a block's mean before denoising. A pixel's own value would sort the noise along with it.
@@ -45,7 +46,7 @@ class Rings(NamedTuple):
 class SliceMeasures(pydantic.BaseModel, frozen=True):
     """The noise and `leak` are None in a slice with no flat soft tissue.
 
-    Results of quietct 0.1 have no `rings`, `net_shifts` or `columns`.
+    Results of quietct 0.1 have no `rings`, `net_shifts`, `finds` or `columns`.
 
     Attributes:
         noise_before_hu: The standard deviation in the flat squares.
@@ -57,6 +58,7 @@ class SliceMeasures(pydantic.BaseModel, frozen=True):
         shifts: For each tissue in the slice, the mean change in HU and the number of blocks.
         net_shifts: The same change with that of the blocks next to the tissue added to it, and
             how much noise and edges scatter one block's part in that, both in HU.
+        finds: The places where the removed layer holds more than noise.
         rows: A few rows before and after, as `pack_lines` gives them.
         columns: Likewise.
     """
@@ -68,6 +70,7 @@ class SliceMeasures(pydantic.BaseModel, frozen=True):
     leak: float | None = None
     shifts: dict[str, tuple[float, int]] = {}
     net_shifts: dict[str, tuple[float, float]] = {}
+    finds: tuple[Find, ...] = ()
     rows: str = ""
     columns: str = ""
 
@@ -108,6 +111,7 @@ def _measure(before: Floats, after: Floats, padding: Mask, pixel_mm: PixelMm) ->
     found = {
         "rows": pack_lines(before[rows], after[rows]),
         "columns": pack_lines(before.T[columns], after.T[columns]),
+        "finds": search_removed(before, after, padding),
         **_shifts(blocks),
     }
     if rings := _noise(blocks, before, after, pixel_mm):

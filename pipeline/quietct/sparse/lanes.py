@@ -18,6 +18,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from numpy.typing import NDArray
 
 from quietct.dtypes import Floats
+from quietct.jit import inlined
 
 Lanes: TypeAlias = Any
 
@@ -148,6 +149,12 @@ def where_above(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any
         return builder.select(builder.fcmp_ordered(">", a, b), yes, no)
 
     return left(left, right, then, otherwise), emit
+
+
+@inlined
+def larger(left: Lanes, right: Lanes) -> Lanes:
+    """Lane by lane, `max(left, right)`. Only `left` has to be lanes."""
+    return where_above(left, right, left, right)
 
 
 @_primitive

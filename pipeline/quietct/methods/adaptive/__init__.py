@@ -3,22 +3,32 @@
 docs/adaptive.md follows a slice through it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from quietct.dtypes import Floats
 from quietct.filters import double
-from quietct.methods.adaptive.canvas import SIDE
-from quietct.methods.adaptive.learning import learn_structure
-from quietct.methods.adaptive.passes import estimate_slices
-from quietct.methods.adaptive.recovery import noise_layer
+from quietct.methods.adaptive.learning import LEARNED_ATOMS, learn_structure, with_fixed_atoms
+from quietct.methods.adaptive.patches import SIDE
+from quietct.methods.adaptive.recovery import EdgeRecovery, Evidence
+from quietct.methods.adaptive.residual import Residual
+from quietct.methods.adaptive.saturation import keep_saturation
 from quietct.methods.adaptive.settings import AdaptiveSettings
-from quietct.methods.adaptive.windows import MOST_SLICES, window_depth
+from quietct.methods.adaptive.structure import StructureEstimator
+from quietct.methods.adaptive.texture import Texture
+from quietct.methods.adaptive.windows import MOST_SLICES, window_depth, with_reach
 from quietct.methods.method import Arrays, Method, Model
 from quietct.noise.model import SAMPLE_HALO, NoiseModel
 from quietct.parallel import ParallelMap
 from quietct.slab import Sample, Slab
 
 USUAL_PIXEL_MM = 0.7
+
+
+class Prepared(NamedTuple):
+    noise: NoiseModel
+    structure: StructureEstimator
+    recoveries: dict[int, EdgeRecovery]  # by the depth of the windows
 
 
 def learn(sample: Sample, settings: AdaptiveSettings, parallel_map: ParallelMap) -> Arrays:
@@ -30,27 +40,81 @@ def measure(sample: Sample, settings: AdaptiveSettings) -> Arrays:
     return NoiseModel.learn(sample).to_arrays()
 
 
+def prepare(model: Model[AdaptiveSettings]) -> Prepared:
+    noise = NoiseModel.from_arrays(model.arrays)
+    depths = range(1, 1 + (MOST_SLICES if model.settings.in_windows else 1))
+    recoveries = {depth: EdgeRecovery(noise, model.settings, depth) for depth in depths}
+    return Prepared(noise, StructureEstimator(model, noise), recoveries)
+
+
 def apply(model: Model[AdaptiveSettings], slab: Slab) -> Iterator[Floats]:
-    settings, halvings = model.settings, NoiseModel.from_arrays(model.arrays).halvings
-    depth = window_depth(slab.step_mm, slab.run) if settings.neighbours else 1
-    # With the noise overstated, less is protected: as if the pixels were smaller.
-    pixel_mm = max(slab.pixel_mm or [USUAL_PIXEL_MM]) * 2**halvings / settings.noise_scale
-    estimates = estimate_slices(model, slab, depth, pixel_mm)
-    for image, layers in zip(slab.hu[slab.inner], estimates, strict=True):
-        removed = noise_layer(layers, settings, depth, pixel_mm)
-        for level in reversed(range(halvings)):
+    settings, (noise, structure, recoveries) = model.settings, model.prepared
+    if not noise.known:
+        yield from slab.hu[slab.inner].copy()
+        return
+    depth = structure.depth(slab)
+    recovery = recoveries[depth]
+    pixel_mm = max(slab.pixel_mm or [USUAL_PIXEL_MM]) * 2**noise.halvings
+    texture = Texture(noise, settings, pixel_mm, depth)
+    examined = _examine(slab, settings, structure, recovery)
+    for image, padding in zip(slab.hu[slab.inner], slab.padding[slab.inner], strict=True):
+        own, neighbours = next(examined)
+        layer = own.residual.layer
+        if settings.protect:
+            layer = recovery.explained(own, neighbours)
+            layer *= own.residual.noise_shares(settings)
+        removed = texture(layer * own.residual.sigmas)
+        for level in reversed(range(noise.halvings)):
             removed = double(removed, image[:: 2**level, :: 2**level].shape)
-        yield image - removed
+        result = image - removed
+        keep_saturation(result, image, padding)
+        yield result
+
+
+def halo(model: Model[AdaptiveSettings]) -> int:
+    """A window's reach for each thorough pass, or else one slice for edge recovery."""
+    return 2 * (MOST_SLICES - 1) if model.settings.in_windows else int(model.settings.neighbours)
+
+
+def from_version_1(
+    settings: Mapping[str, object], arrays: Arrays
+) -> tuple[Mapping[str, object], Arrays]:
+    """Version 1 learned twice as many atoms, and its `curvelets`, off by default, are no more."""
+    kept = {name: value for name, value in settings.items() if name != "curvelets"}
+    atoms = with_fixed_atoms(arrays["structure_atoms"][:LEARNED_ATOMS].reshape(-1, SIDE**2))
+    return kept, {**arrays, "structure_atoms": atoms}
+
+
+def _examine(
+    slab: Slab, settings: AdaptiveSettings, structure: StructureEstimator, recovery: EdgeRecovery
+) -> Iterator[tuple[Evidence, list[Evidence]]]:
+    """The noise layer of each slice of the core, with those of its near neighbours.
+
+    Windows have drawn on the neighbours already, and then there are none.
+    """
+    across = settings.neighbours and not settings.in_windows
+    depth = min(window_depth(slab.step_mm, slab.run), 2) if across else 1
+    estimates = structure.estimate(slab, with_reach(slab.core, depth, slab.run))
+    held: dict[int, Evidence] = {}
+    for z in slab.core:
+        near = with_reach(range(z, z + 1), depth, slab.run)
+        held = {
+            at: held.get(at) or recovery.examine(Residual.of(next(estimates), settings))
+            for at in near
+        }
+        yield held[z], [held[at] for at in near if at != z]
 
 
 METHOD = Method(
-    summary="Learned structure against learned CT noise, with neighbouring slices (the default)",
-    version=1,
+    summary="Learned structure against learned CT noise, with edge recovery (the default)",
+    version=2,
     settings=AdaptiveSettings,
     learn=learn,
     apply=apply,
     smallest_side=lambda _: SIDE,
-    halo=lambda model: 2 * (MOST_SLICES - 1) * model.settings.neighbours,
+    halo=halo,
     sample_halo=SAMPLE_HALO,
     measure=measure,
+    prepare=prepare,
+    migrations={1: from_version_1},
 )

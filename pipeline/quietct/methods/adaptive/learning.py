@@ -1,10 +1,12 @@
 """Learning the adaptive method's structure atoms and classes of patches from a scan."""
 
+from functools import cache
+
 import numpy as np
 from scipy import special
 
 from quietct.dtypes import Doubles, Floats
-from quietct.methods.adaptive.canvas import (
+from quietct.methods.adaptive.patches import (
     CENTRING,
     COSINES,
     SHAPE,
@@ -14,9 +16,9 @@ from quietct.methods.adaptive.canvas import (
     whitening,
 )
 from quietct.methods.adaptive.refinement import CLASSES, classify
-from quietct.methods.adaptive.separation import WHITENING_FLOOR, Separator
+from quietct.methods.adaptive.separation import WHITENING_FLOOR
 from quietct.methods.method import Arrays
-from quietct.noise.field import at_patches
+from quietct.noise.field import Field, at_patches
 from quietct.noise.model import NoiseModel
 from quietct.noise.spectrum import covariances
 from quietct.slab import Sample, sampled_slices
@@ -25,60 +27,63 @@ from quietct.sparse.learning import learn_dictionary
 from quietct.sparse.patches import cut
 from quietct.sparse.product import product
 
-# With the cosines and the specks they make four blocks of lanes, and the edges six more.
-LEARNED_ATOMS, ATOMS_BUT_EDGES = 129, 256
-TRAINING_PATCHES = 12_000
-ITERATIONS = 5
+# With the cosines they make two blocks of lanes. More of them blur sharp edges.
+LEARNED_ATOMS = 65
+# The structure atoms are the learned ones, cosines, edges and specks, in that order.
+SMOOTH_ATOMS, EDGE_ATOMS, SPECK_ATOMS = np.split(np.arange(576), [128, 512])
+TRAINING_PATCHES, PATCHES_OF_A_SLICE = 8000, 3000
+# This many patches are looked at for each that is wanted.
+TRIED = 5
+ITERATIONS = 3
 # Training patches stand this far above the noise's norm, and are scaled down to the second limit,
 # so that skin and bone do not crowd out faint structure.
 FAINTEST, STRONGEST = 1.5, 4.0
-# The same for the pilot's patches, which hold no noise.
-FAINTEST_PILOT, STRONGEST_PILOT = 0.3, 1.0
 # Each class's moments are pulled toward those of a smooth image, as if by this many patches.
 PRIOR_PATCHES = 10
 # The blur of the fixed edges. Averaging patches whose edges lie a little apart adds to it.
-EDGE_PIXELS = 0.3
+EDGE_PIXELS = 0.35
 
 
 def learn_structure(sample: Sample, noise: NoiseModel) -> Arrays:
     rng = np.random.default_rng(0)
     covariance = covariances(noise.spectrum, SIDE)
-    measured = [noise.measure(*each) for each in sampled_slices(sample)]
-    images = [image for image, _ in measured]
-    origins = shifted_grid(images[0].shape, (2, 2) if len(sample) < 3 else (4, 4), 0)
-    variances = [at_patches(field.variances, origins) for _, field in measured]
-
-    def training_set(layers: list[Floats], transform: Doubles, low: float, high: float) -> Floats:
-        """Transformed patches in units of the noise, with norms between `low` and `high`."""
-        found, matrix = [], in_blocks(transform)
-        for layer, variance in zip(layers, variances, strict=True):
-            patches = product(cut(layer, origins, SHAPE), matrix)
-            norms = np.sqrt(np.einsum("ij,ij->i", patches, patches))
-            sigmas = np.sqrt(variance.mean(axis=1))
-            chosen = rng.permutation(np.flatnonzero(norms > low * sigmas))
-            chosen = chosen[: TRAINING_PATCHES // len(layers)]
-            found.append(patches[chosen] / np.maximum(sigmas, norms / high)[chosen, None])
-        return _turned(np.concatenate([*found, np.zeros((1, VALUES), np.float32)]), rng)
-
     forward, back = whitening(covariance, WHITENING_FLOOR)
-    noise_norm = np.sqrt(np.trace(forward.T @ covariance.sum(axis=0) @ forward))
-    whitened = training_set(images, forward / noise_norm, FAINTEST, STRONGEST)
+    forward /= np.sqrt(np.trace(forward.T @ covariance.sum(axis=0) @ forward))
+    count = min(TRAINING_PATCHES // len(sample), PATCHES_OF_A_SLICE)
+    drawn = [_draw(*noise.measure(*each), forward, count, rng) for each in sampled_slices(sample)]
+    whitened = _turned(np.concatenate([*drawn, np.zeros((1, VALUES), np.float32)]), rng)
     learned = learn_dictionary(whitened, LEARNED_ATOMS, 3, max_error=1, iterations=ITERATIONS)
-    atoms = _centred(np.vstack([learned @ back, _fixed_atoms()]))
-
-    separate = Separator(atoms, covariance)
-    pilots = [separate(i, origins, v, True) for i, v in zip(images, variances, strict=True)]
-    structure = training_set(pilots, CENTRING / SIDE, FAINTEST_PILOT, STRONGEST_PILOT)
-    centres = _centred(learn_dictionary(structure, CLASSES, 1, iterations=ITERATIONS))
+    patches = product(whitened, in_blocks(back))
+    patches /= np.sqrt(np.square(patches).sum(axis=1).mean()) + 1e-20
+    centres = _centred(learn_dictionary(whitened, CLASSES, 1, iterations=ITERATIONS) @ back)
     return {
-        "structure_atoms": atoms.reshape(-1, *SHAPE),
+        "structure_atoms": with_fixed_atoms(learned @ back),
         "class_atoms": centres.reshape(-1, *SHAPE),
-        "class_moments": _moments(structure, centres),
+        "class_moments": _moments(patches, centres),
     }
 
 
+def with_fixed_atoms(learned: Doubles | Floats) -> Floats:
+    """All the structure atoms, (atom, y, x), given the learned ones as rows."""
+    return _centred(np.vstack([learned, _fixed_atoms()], dtype=float)).reshape(-1, *SHAPE)
+
+
+def _draw(
+    image: Floats, field: Field, forward: Doubles, count: int, rng: np.random.Generator
+) -> Floats:
+    """Up to `count` whitened patches that stand above the noise, in units of its norm."""
+    origins = shifted_grid(image.shape, (2, 2), 0)
+    origins = origins[np.sort(rng.integers(len(origins), size=min(TRIED * count, len(origins))))]
+    patches = product(cut(image, origins, SHAPE), in_blocks(forward))
+    norms = np.sqrt(np.einsum("ij,ij->i", patches, patches))
+    sigmas = np.sqrt(at_patches(field.variances, origins).mean(axis=1))
+    chosen = rng.permutation(np.flatnonzero(norms > FAINTEST * sigmas))[:count]
+    return np.asarray(patches[chosen] / np.maximum(sigmas, norms / STRONGEST)[chosen, None])
+
+
+@cache
 def _fixed_atoms() -> Doubles:
-    """Cosines, specks and sharp edges, so that a lesion like nothing in the sample is coded too.
+    """Cosines, sharp edges and specks, so that a lesion like nothing in the sample is coded too.
 
     Most edges in a scan are blurred by the slice's thickness, and learned atoms are like them.
     """
@@ -89,7 +94,7 @@ def _fixed_atoms() -> Doubles:
         for angle in np.linspace(0, np.pi, 24, endpoint=False)
         for offset in np.arange(-3.75, 4, 0.5)
     ]
-    return np.vstack([COSINES[1:], np.kron(bumps, bumps), *edges])
+    return np.vstack([COSINES[1:], *edges, np.kron(bumps, bumps)])
 
 
 def _turned(patches: Floats, rng: np.random.Generator) -> Floats:

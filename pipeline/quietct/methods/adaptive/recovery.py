@@ -1,105 +1,185 @@
-"""Giving back what should not have been removed.
+"""Edge recovery: searching the noise layer for what noise cannot explain, and giving it back.
 
-The passes keep what they can tell from noise. The last of a speck's contrast and of an edge's
-sharpness, a faint lesion and a natural grain are not among that.
+The layer is whitened, and searched at three scales with round atoms and long, thin ones, alone and
+added to its neighbours. The spectrum and the field say how far noise would move each atom at each
+place, so streaks raise the bar in their own direction, and anatomy does not raise it at all.
 """
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from quietct.dtypes import Floats
-from quietct.filters import blur
-from quietct.jit import kernel
-from quietct.methods.adaptive import coarse
+from quietct.filters import (
+    HALF_BAND,
+    RadialFilter,
+    add_scaled,
+    blur,
+    double,
+    gains,
+    gaussian,
+    halve,
+    transposed,
+)
+from quietct.methods.adaptive.residual import BLOCK, GRID, RADII, Residual, flat_layer
 from quietct.methods.adaptive.settings import AdaptiveSettings
-from quietct.methods.adaptive.windows import Layers
-from quietct.noise.field import at_pixels
-
-# A speck curves by this many standard deviations of the noise in every direction.
-SPECK = 3.0
-# The blur, in pixels, that spreads the protection of a speck's peak over its flanks.
-SPECK_REACH = 1.2
-# Patches whose edges lie a little apart average to a blur of about this many pixels.
-SOFTENING_PIXELS = 0.6
-# It befalls edges whose squared slope, over the noise's variance, lies between these. Fainter
-# ones may be noise, and stronger ones are placed exactly.
-SOFTENED_SLOPES = 0.1, 1.5
-GRAIN_PIXELS = 0.75
+from quietct.noise import field
+from quietct.noise.model import NoiseModel
+from quietct.noise.spectrum import DIRECTIONS, sectors
+from quietct.sparse import ridges
 
 
-class Amounts(NamedTuple):
-    """How much is given back. The first two are set by the limits in docs/safety.md."""
+class Scale(NamedTuple):
+    """The atoms at one level of a pyramid that halves the slice."""
 
-    specks: float
-    sharpness: float
-    grain: float  # the share of the noise that is left in, to keep the texture familiar
-    coarse_grain: float  # the same for noise coarser than `GRAIN_PIXELS`
+    blur: float  # in that level's pixels
+    bars: Mapping[int, float]  # in standard deviations, by the atoms' reach
 
 
-# A deeper window dilutes a speck more, places an edge better, and keeps coarse noise of its own.
-BY_DEPTH = {
-    1: Amounts(3, 0.78, 0.17, 0.195),
-    2: Amounts(5, 0.6, 0.21, 0.08),
-    3: Amounts(6, 0.5, 0.25, 0),
-    4: Amounts(6, 0.5, 0.25, 0),
-}
+# Lower bars keep more of an object that can only just be found, and make specks of more noise.
+SCALES = (
+    Scale(0, {0: 4.55, 2: 4.95, 4: 4.6, 8: 4.25, 16: 4.15}),
+    Scale(0.5, {0: 4.9, 2: 4.9, 4: 4.6, 8: 4.4}),
+    Scale(0.8, {0: 4.6, 2: 4.8, 4: 5.0}),
+)
+# The sum of three slices is a second chance for noise too.
+NEIGHBOUR_WEIGHT, NEIGHBOUR_CAUTION = 0.7, 0.3
+# All of a find goes back once it passes its bar by this much. Real streaks have heavy tails, so
+# a line has further to go than a spot.
+ROUND_RAMP, LONG_RAMP = 0.7, 1.7
+# The field blurs directions, so a streak's own is stronger than it says: by about this power.
+STREAK_CAUTION = 0.35
+# It also errs low where it is unsure. The layer's own energy may raise it by up to this much.
+MOST_RAISED = 1.3
+# The width of the finest atom, in pixels.
+FINEST = 0.85
+WHITENING_FLOOR = 0.1
+# The structure has taken most of a small object's low frequencies, where CT noise is weakest.
+# They are raised again by adding this much of this blur.
+LIFT, LIFT_BLUR = 3.0, 3.0
+# A find counts only with this many times the power that noise alone would give its cross-section.
+LEAST_POWER = 1.5
 
 
-def noise_layer(layers: Layers, settings: AdaptiveSettings, depth: int, pixel_mm: float) -> Floats:
-    """What is taken off a slice in the end."""
-    noisy, estimate = layers.images
-    removed, amounts = noisy - estimate, BY_DEPTH[depth]
-    if settings.curvelets:
-        from quietct.methods.adaptive.curvelet_edges import lost_edges  # Slow to import.
+class View(NamedTuple):
+    """What the search sees of a slice at one scale, as it stands or transposed."""
 
-        removed -= lost_edges(removed, estimate)
-    if settings.protect:
-        sigmas = at_pixels(np.sqrt(layers.variances.mean(axis=-1)), noisy.shape)
-        removed *= 1 - np.minimum(amounts.specks * blur(_specks(estimate, sigmas), SPECK_REACH), 1)
-        removed -= amounts.sharpness * _lost_sharpness(estimate, sigmas)
-        removed = coarse.without_coarse(removed, coarse.EACH_SLICE, pixel_mm)
-    blurred = blur(removed, GRAIN_PIXELS)
-    grain = amounts.grain * (removed - blurred) + amounts.coarse_grain * blurred
-    removed -= settings.grain_share * grain
-    removed *= settings.removed_share
-    return removed
+    matched: Floats  # the whitened layer
+    hints: Floats | None
+    directions: Floats  # (direction, cell row, cell column), the noise's variance over the field's
 
 
-def _lost_sharpness(estimate: Floats, sigmas: Floats) -> Floats:
-    slopes = blur(_squared_slopes(estimate), 1) / sigmas**2
-    faint, strong = SOFTENED_SLOPES
-    softened = slopes / (slopes + faint) * strong / (slopes + strong)
-    return np.asarray(softened * (estimate - blur(estimate, SOFTENING_PIXELS)))
+class Evidence(NamedTuple):
+    residual: Residual
+    views: Mapping[tuple[int, bool], View]  # by level, and whether it is transposed
 
 
-@kernel
-def _squared_slopes(image: Floats) -> Floats:
-    height, width = image.shape
-    found = np.zeros_like(image)
-    for y in range(1, height - 1):
-        above, row, below = image[y - 1], image[y], image[y + 1]
-        for x in range(width - 2):
-            down, across = below[x + 1] - above[x + 1], row[x + 2] - row[x]
-            found[y, x + 1] = (down * down + across * across) / 4
-    return found
+class _Expected(NamedTuple):
+    """What unit noise does at one scale."""
+
+    variances: Mapping[tuple[int, bool], Floats]  # (slope, direction), by reach and transposing
+    noise_ratio: float  # the variance of a line's mean in the layer, over that in the whitened one
 
 
-@kernel
-def _specks(image: Floats, sigmas: Floats) -> Floats:
-    """From 0 to 1: how clearly each pixel stands above, or below, those on all sides of it."""
-    height, width = image.shape
-    found = np.zeros_like(image)
-    for y in range(2, height - 2):
-        above, row, below = image[y - 2], image[y], image[y + 2]
-        for x in range(width - 4):
-            sides = (
-                row[x] + row[x + 4],
-                above[x + 2] + below[x + 2],
-                above[x] + below[x + 4],
-                above[x + 4] + below[x],
-            )
-            centre = 2 * row[x + 2]
-            curvature = max(centre - max(sides), min(sides) - centre) / 2
-            found[y, x + 2] = min(max(curvature / sigmas[y, x + 2] / SPECK - 1, 0), 1)
-    return found
+class EdgeRecovery:
+    """The search, prepared for noise of one spectrum and windows of `depth` slices."""
+
+    def __init__(self, noise: NoiseModel, settings: AdaptiveSettings, depth: int) -> None:
+        shares, powers = flat_layer(noise, depth, GRID)
+        finest = np.exp(-2 * (np.pi * FINEST * RADII) ** 2)
+        self._match = RadialFilter(finest / (powers.sum(axis=0) + WHITENING_FLOOR))
+        self._noise, self._settings = noise, settings
+        self._energy = np.float32(np.sum(shares**2 * powers) / RADII.size)
+        self._expected = [self._expect(depth, level) for level in range(len(SCALES))]
+
+    def examine(self, residual: Residual) -> Evidence:
+        """Whiten a slice's layer once, for its own search and its neighbours'."""
+        whitened = self._match(residual.layer)
+        add_scaled(whitened.ravel(), blur(whitened, LIFT_BLUR).ravel(), np.float32(LIFT))
+        raised = (blur(residual.energies, 16 / BLOCK) / self._energy).clip(1, MOST_RAISED)
+        views = {}
+        for level, scale in enumerate(SCALES):
+            whitened = halve(whitened) if level else whitened
+            matched = blur(whitened, scale.blur) if level else whitened
+            hints = None if level else residual.hints
+            y, x = (ridges.cell_middles(side) * 2**level for side in matched.shape)
+            cells = residual.variances.take(y // field.CELL, 0, mode="clip")
+            cells = cells.take(x // field.CELL, 1, mode="clip")
+            cells /= cells.mean(axis=-1, keepdims=True)
+            cells *= np.maximum(cells, 1) ** STREAK_CAUTION
+            cells *= raised[np.ix_(y // BLOCK, x // BLOCK)][..., None]
+            views[level, False] = View(matched, hints, cells.transpose(2, 0, 1).copy())
+            hints = None if hints is None else transposed(hints)
+            views[level, True] = View(transposed(matched), hints, cells.T.copy())
+        return Evidence(residual, views)
+
+    def explained(self, own: Evidence, neighbours: Sequence[Evidence]) -> Floats:
+        """The slice's layer without what goes back, which is taken from coarse to fine."""
+        pyramid = [own.residual.layer]
+        for _ in SCALES[1:]:
+            pyramid.append(halve(pyramid[-1]))
+        taken = None
+        for level, layer in reversed(list(enumerate(pyramid))):
+            left = layer.copy() if taken is None else layer - double(taken, layer.shape)
+            for turned in (False, True):
+                finds = self._search(own, neighbours, level, turned)
+                ramps = np.where(finds["reach"] > 2, LONG_RAMP, ROUND_RAMP).astype(np.float32)
+                shares = np.minimum(finds["score"] / ramps, 1)
+                ridges.take_out(
+                    left, finds, shares, LEAST_POWER * self._expected[level].noise_ratio
+                )
+                left = transposed(left)
+            taken = layer - left if level else None
+        return left
+
+    def _search(
+        self, own: Evidence, neighbours: Sequence[Evidence], level: int, turned: bool
+    ) -> ridges.Finds:
+        """The finds in one view of a slice, and in its sum with its neighbours, the best first."""
+        view, settings = own.views[level, turned], self._settings
+        bars = SCALES[level].bars if settings.curvelets else {0: SCALES[level].bars[0]}
+
+        def spreads(_: Floats, reach: int) -> Floats:
+            unit = self._expected[level].variances[reach, turned]
+            variances = unit @ view.directions.reshape(DIRECTIONS, -1)
+            return np.asarray(np.sqrt(variances).reshape(-1, *view.directions.shape[1:]))
+
+        def search(image: Floats, caution: float, hints: Floats | None) -> ridges.Finds:
+            raised = {reach: (bar + caution) * settings.noise_scale for reach, bar in bars.items()}
+            return ridges.search(image, raised, spreads, hints)
+
+        finds = search(view.matched, 0, view.hints)
+        if not neighbours:
+            return finds
+        weights = np.array([NEIGHBOUR_WEIGHT, 1, NEIGHBOUR_WEIGHT][: 1 + len(neighbours)])
+        weights /= np.sqrt(weights @ self._noise.correlation_among(len(weights)) @ weights)
+        summed = view.matched * np.float32(weights[1])
+        for each in neighbours:
+            beside = each.views[level, turned].matched
+            add_scaled(summed.ravel(), beside.ravel(), np.float32(weights[0]))
+        return ridges.best_first([finds, search(summed, NEIGHBOUR_CAUTION, None)])
+
+    def _expect(self, depth: int, level: int) -> _Expected:
+        """Follow the spectrum through every filter between the slice and the atoms."""
+        frequencies = GRID / 2**level
+        fy, fx = np.meshgrid(frequencies, frequencies, indexing="ij")
+        shares, powers = flat_layer(self._noise, depth, frequencies)
+        in_layer = np.sum(shares**2 * powers, axis=0) / (len(GRID) * 2**level) ** 2
+        for finer in range(level):
+            in_layer *= gains(HALF_BAND, frequencies * 2**finer) ** 2
+        match = self._match.gains(frequencies) * (
+            1 + LIFT * gains(gaussian(LIFT_BLUR), frequencies)
+        )
+        if level:
+            match *= gains(gaussian(SCALES[level].blur), frequencies * 2**level)
+        matched = in_layer * match**2
+        by_direction = (sectors(fy, fx) * matched).astype(np.float32)
+        variances = {
+            (reach, turned): np.square(ridges.atom_gains(reach, len(GRID))).reshape(-1, RADII.size)
+            @ (by_direction.mT if turned else by_direction).reshape(DIRECTIONS, -1).T
+            for reach in SCALES[level].bars
+            for turned in (False, True)
+        }
+        # A line's mean holds the frequencies across it.
+        return _Expected(variances, float(in_layer[0].sum() / matched[0].sum()))

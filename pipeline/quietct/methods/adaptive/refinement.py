@@ -7,15 +7,15 @@ from numpy.typing import NDArray
 
 from quietct.dtypes import Doubles, Floats, Indices, Mask
 from quietct.jit import inlined, kernel
-from quietct.methods.adaptive.canvas import (
+from quietct.methods.adaptive.patches import (
     SHAPE,
     SIDE,
     VALUES,
+    aggregate,
+    average,
     batches,
     local_noise,
-    new_canvas,
-    paint,
-    painted,
+    new_accumulator,
     whitening,
 )
 from quietct.noise.spectrum import DIRECTIONS, variances_along
@@ -28,9 +28,9 @@ WHITENING_FLOOR = 0.1
 # A Wiener filter shrinks the many weak coefficients that make an edge sharp. Between these ratios
 # of a pilot's energy to its noise's, the pilot is the better estimate of them, and is leaned on.
 # Below, it may be noise; above, the coefficients are strong enough by themselves.
-CLEAR, OVERWHELMING = 6.0, 6000.0
+SNR_LOW, SNR_HIGH = 6.0, 6000.0
 # A leaned-on coefficient moves from the pilot as if its noise had this many times the variance.
-RELUCTANCE = 10.0
+PILOT_NOISE_FACTOR = 10.0
 # A patch of differences is empty if its pilot has less energy than this many pixels of noise.
 EMPTY = 2.0
 # Large, so that each class has several patches to share the loading of its basis.
@@ -66,17 +66,17 @@ class Refiner:
         self, image: Floats, pilot: Floats, origins: Indices, variances: Floats, keep_means: bool
     ) -> Floats:
         """Filter `image`, trusting `pilot` for how strong each coefficient's structure is."""
-        canvas = new_canvas(image.shape)
+        accumulator = new_accumulator(image.shape)
         if not keep_means:
-            empty = _paint_empty(canvas, pilot, origins, variances)
+            empty = _aggregate_empty(accumulator, pilot, origins, variances)
             origins, variances = origins[~empty], variances[~empty]
         for batch in batches(len(origins), BATCH):
             patches, pilots = (cut(each, origins[batch], SHAPE) for each in (image, pilot))
             classes = classify(pilots, self._centres)
             by_class = classes, np.argsort(classes, kind="stable")
             weights = _filter(patches, pilots, variances[batch], by_class, self._bases, keep_means)
-            _paint_all(canvas, origins[batch], patches, weights)
-        return painted(canvas)
+            _aggregate_all(accumulator, origins[batch], patches, weights)
+        return average(accumulator)
 
 
 def classify(patches: Floats, centres: Floats) -> Classes:
@@ -85,8 +85,10 @@ def classify(patches: Floats, centres: Floats) -> Classes:
 
 
 @kernel
-def _paint_empty(canvas: Floats, pilot: Floats, origins: Indices, variances: Floats) -> Mask:
-    """Paint zeros where the filter would leave next to nothing, and return those patches."""
+def _aggregate_empty(
+    accumulator: Floats, pilot: Floats, origins: Indices, variances: Floats
+) -> Mask:
+    """Add zeros where the filter would leave next to nothing, and return those patches."""
     empty, zeros = np.empty(len(origins), np.bool_), np.zeros((1, VALUES), np.float32)
     for n in range(len(origins)):
         y, x = origins[n, 0], origins[n, 1]
@@ -96,7 +98,7 @@ def _paint_empty(canvas: Floats, pilot: Floats, origins: Indices, variances: Flo
             squares += row * row
         empty[n] = total(squares) < EMPTY * total(load(variances, (n, 0), DIRECTIONS)) / DIRECTIONS
         if empty[n]:
-            paint(canvas, y, x, zeros, 0, 1)
+            aggregate(accumulator, y, x, zeros, 0, 1)
     return empty
 
 
@@ -153,17 +155,17 @@ def _shrink(noisy: Lanes, pilot: Lanes, noise: Lanes, keep_mean: bool) -> tuple[
     """A patch's estimated coefficients, and a weight that falls with the noise let through."""
     detail, level = load(_DETAIL, (0,), VALUES), total(noise) / VALUES
     power = pilot * pilot + 1e-6 * level
-    clarity = total(detail * power / (noise + 1e-3 * level))
-    lean = 1 / (1 + (CLEAR / clarity) ** 2) / (1 + (clarity / OVERWHELMING) ** 2)
+    snr = total(detail * power / (noise + 1e-3 * level))
+    lean = 1 / (1 + (SNR_LOW / snr) ** 2) / (1 + (snr / SNR_HIGH) ** 2)
     if keep_mean:
         noise *= detail
     gain = power / (power + noise)
-    leaning = pilot + (noisy - pilot) * power / (power + RELUCTANCE * noise)
+    leaning = pilot + (noisy - pilot) * power / (power + PILOT_NOISE_FACTOR * noise)
     weight = level / (level + total(gain * gain * noise))
     return gain * noisy * (1 - lean) + leaning * lean, weight
 
 
 @kernel
-def _paint_all(canvas: Floats, origins: Indices, patches: Floats, weights: Floats) -> None:
+def _aggregate_all(accumulator: Floats, origins: Indices, patches: Floats, weights: Floats) -> None:
     for n in range(len(origins)):
-        paint(canvas, origins[n, 0], origins[n, 1], patches, n, weights[n])
+        aggregate(accumulator, origins[n, 0], origins[n, 1], patches, n, weights[n])

@@ -6,16 +6,16 @@ import numpy as np
 
 from quietct.dtypes import Doubles, Floats, Indices
 from quietct.jit import kernel
-from quietct.methods.adaptive.canvas import (
+from quietct.methods.adaptive.patches import (
     COSINES,
     SHAPE,
     SIDE,
     VALUES,
+    aggregate,
+    average,
     batches,
     local_noise,
-    new_canvas,
-    paint,
-    painted,
+    new_accumulator,
     whitening,
 )
 from quietct.noise.spectrum import variances_along
@@ -24,19 +24,28 @@ from quietct.sparse.patches import cut
 from quietct.sparse.product import product
 from quietct.sparse.pursuit import Coder
 
-# In standard deviations of the noise along an atom. Few patches of pure noise have an atom that
-# high, and the overlap of patches averages those out.
-SIGNIFICANT = 3.8
-# The same for the mean of a patch of differences between slices.
-SIGNIFICANT_MEAN = 3.0
-# A patch is flat, and spared the pursuit, unless its smoothest cosines or all of them hold this
-# many times the energy of their noise. About one patch of pure noise in eight does.
-ROUGH = 1.6
+# A patch's roughness is how far its smoothest cosines, or all of them, exceed the energy of their
+# noise. These are about the standard deviations of those two ratios in pure noise.
+SMOOTH_SCATTER, ALL_SCATTER = 0.47, 0.25
+# A mean is one test, where a patch has hundreds of atoms to be lucky on.
+MEAN_ALLOWANCE = 0.8
 SMOOTHEST = 3  # the highest sum of a cosine's two indices
-# A patch that needs this many atoms, as at metal, is all structure, and is kept as it is.
-MAX_ATOMS = 16
 WHITENING_FLOOR = 0.5
 BATCH = 2048
+
+
+class Bars(NamedTuple):
+    """How many standard deviations of the noise an atom must pass, by its patch's roughness.
+
+    A patch below the first roughness is flat, and spared the pursuit. Where noise alone could be
+    as rough, the bar is high, because an atom that noise passes is a speck. Where there is
+    structure for certain, more of it is likely, and the bar comes down. A patch that needs
+    `most_atoms`, as at metal or in a dense texture, is all structure, and is kept as it is.
+    """
+
+    roughness: tuple[float, ...]
+    deviations: tuple[float, ...]
+    most_atoms: int
 
 
 class _Screen(NamedTuple):
@@ -48,10 +57,11 @@ class _Screen(NamedTuple):
 class Separator:
     """Structure atoms, prepared for noise of one covariance."""
 
-    def __init__(self, atoms: Floats, covariance: Doubles) -> None:
+    def __init__(self, atoms: Floats, covariance: Doubles, bars: Bars) -> None:
+        self._bars = bars
         self._atoms = in_blocks(atoms)
         self._coder = Coder(atoms, whitening=whitening(covariance, WHITENING_FLOOR)[0])
-        self._floors = in_blocks(SIGNIFICANT**2 * variances_along(self._coder.probes, covariance))
+        self._floors = in_blocks(variances_along(self._coder.probes, covariance))
         order = np.add(*np.divmod(np.arange(VALUES), SIDE))
         groups = np.array([(order > 0) & (order <= SMOOTHEST), order > 0, order == 0])
         noise = variances_along(COSINES, covariance)
@@ -63,29 +73,33 @@ class Separator:
         self, image: Floats, origins: Indices, variances: Floats, keep_means: bool
     ) -> Floats:
         """The structure layer, given the (patch, direction) variances of the noise."""
-        canvas = new_canvas(image.shape)
-        mean_limit = 0.0 if keep_means else SIGNIFICANT_MEAN
+        accumulator = new_accumulator(image.shape)
+        mean_limit = 0.0 if keep_means else self._bars.deviations[0] - MEAN_ALLOWANCE
+        most_atoms = self._bars.most_atoms
         for batch in batches(len(origins), BATCH):
             patches = cut(image, origins[batch], SHAPE)
             cosines = product(patches, self._screen.cosines)
-            rough, means = _screen(cosines, variances[batch], self._screen, mean_limit)
+            roughness, means = _screen(cosines, variances[batch], self._screen, mean_limit)
+            rough = np.flatnonzero(roughness > self._bars.roughness[0])
+            bars = np.interp(roughness[rough], *self._bars).astype(np.float32)
+            raised = variances[batch].take(rough, axis=0) * bars[:, None] ** 2
             codes = self._coder.code_above_noise(
-                patches.take(rough, axis=0), MAX_ATOMS, variances[batch][rough], self._floors
+                patches.take(rough, axis=0), most_atoms, raised, self._floors
             )
             counts = np.zeros(len(patches), np.int32)
             counts[rough] = codes.counts
             coded = codes.synthesize(self._atoms)[codes.counts > 0]
-            _paint_all(canvas, origins[batch], patches, means, counts, coded)
-        return painted(canvas)
+            _aggregate_all(accumulator, origins[batch], patches, means, counts, coded, most_atoms)
+        return average(accumulator)
 
 
 @kernel
 def _screen(
     cosines: Floats, variances: Floats, screen: _Screen, mean_limit: float
-) -> tuple[Indices, Floats]:
-    """Which patches are not flat, and each patch's mean, or 0 where noise could account for it."""
+) -> tuple[Floats, Floats]:
+    """Each patch's roughness, and its mean, or 0 where noise could account for it."""
     _, weights, unit_noise = screen
-    rough, count = np.empty(len(cosines), np.int32), 0
+    roughness = np.empty(len(cosines), np.float32)
     means = np.empty(len(cosines), np.float32)
     for n in range(len(cosines)):
         values = load(cosines, (n, 0), VALUES)
@@ -93,23 +107,32 @@ def _screen(
         smooth = total(ratios * load(weights, (0, 0), VALUES))
         every = total(ratios * load(weights, (1, 0), VALUES))
         mean = total(ratios * load(weights, (2, 0), VALUES))
-        rough[count] = n
-        count += max(smooth, every) > ROUGH
+        roughness[n] = max((smooth - 1) / SMOOTH_SCATTER, (every - 1) / ALL_SCATTER)
         means[n] = cosines[n, 0] / SIDE * (mean >= mean_limit**2)
-    return rough[:count], means
+    return roughness, means
 
 
 @kernel
-def _paint_all(
-    canvas: Floats, origins: Indices, patches: Floats, means: Floats, counts: Indices, coded: Floats
+def _aggregate_all(
+    accumulator: Floats,
+    origins: Indices,
+    patches: Floats,
+    means: Floats,
+    counts: Indices,
+    coded: Floats,
+    most_atoms: int,
 ) -> None:
     """`coded` has a row for each patch whose count of atoms is not 0. `patches` is used up."""
     row = 0
     for n in range(len(origins)):
         if counts[n] == 0:
             store(patches, (n, 0), filled(means[n], VALUES))
-        elif counts[n] < MAX_ATOMS:
-            store(patches, (n, 0), load(coded, (row, 0), VALUES) + means[n])
+        else:
+            # The more atoms pass the bar, the more lie just under it.
+            stays, code = (counts[n] / most_atoms) ** 3, load(coded, (row, 0), VALUES) + means[n]
+            store(patches, (n, 0), code + (load(patches, (n, 0), VALUES) - code) * stays)
         row += counts[n] > 0
         # Each atom lets some noise through.
-        paint(canvas, origins[n, 0], origins[n, 1], patches, n, 1 / (1 + max(counts[n], 1)))
+        aggregate(
+            accumulator, origins[n, 0], origins[n, 1], patches, n, 1 / (1 + max(counts[n], 1))
+        )

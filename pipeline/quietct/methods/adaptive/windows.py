@@ -27,7 +27,7 @@ class Layers(NamedTuple):
     variances: Floats  # the noise field
 
 
-# Takes a band, the turn of its patch grid, and whether it is the slices' mean.
+# Takes a band, the shift of its patch grid, and whether it is the slices' mean.
 BandFilter = Callable[[Layers, int, bool], Floats]
 
 
@@ -48,7 +48,7 @@ def roll(
     """Yield the `wanted` slices with a new estimate. `source` yields those `with_reach` of them.
 
     Every slice is the mean of its estimates from `len(correlation)` windows. At the ends of the
-    run the window stands still while its grid turns, so the first and last slices get as many.
+    run the window stands still while its grid shifts, so the first and last slices get as many.
     """
     depth = len(correlation)
     cosines = fft.dct(np.eye(depth, dtype=np.float32), norm="ortho", axis=0)
@@ -56,8 +56,8 @@ def roll(
     window: deque[Layers] = deque(maxlen=depth)
     read_to = with_reach(wanted, depth, run).start
     sums: dict[int, Floats] = {}
-    for turn in range(wanted.start - depth + 1, wanted.stop):
-        start = min(max(turn, run.start), run.stop - depth)
+    for first in range(wanted.start - depth + 1, wanted.stop):
+        start = min(max(first, run.start), run.stop - depth)
         for _ in range(read_to, start + depth):
             window.append(next(source))
         read_to = start + depth
@@ -66,12 +66,12 @@ def roll(
         bands = []
         for k in range(depth):
             images = tuple(_mix(layer, cosines[k]) for layer in layers)
-            bands.append(filter_(Layers(images, gains[k] * variances), turn, k == 0))
-        for z in range(max(turn, wanted.start), min(turn + depth, wanted.stop)):
+            bands.append(filter_(Layers(images, gains[k] * variances), first, k == 0))
+        for z in range(max(first, wanted.start), min(first + depth, wanted.stop)):
             sums[z] = _mix(bands, cosines[:, z - start] / depth, sums.get(z))
-        if turn in sums:
-            done = window[turn - start]
-            yield Layers((done.images[0], sums.pop(turn)), done.variances)
+        if first in sums:
+            done = window[first - start]
+            yield Layers((done.images[0], sums.pop(first)), done.variances)
 
 
 def _mix(images: Sequence[Floats], weights: Floats, onto: Floats | None = None) -> Floats:

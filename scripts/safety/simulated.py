@@ -1,6 +1,7 @@
 """The checks that need the truth, or the same body at another dose."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 from scipy import ndimage
@@ -13,8 +14,9 @@ from quietct.quality.lesions import Lesion, Site, cut_squares, insert_lesions
 from quietct.quality.observers import hotelling_detectability
 from quietct.quality.thresholds import agatston_score, emphysema_index
 from quietct.quality.transfer import distances_mm
-from tests.safety.any_scan import soft_tissue_noise
-from tests.safety.trial import Denoiser, Figure, Trial
+
+from .any_scan import soft_tissue_noise
+from .trial import Denoiser, Figure, Trial
 
 # "No harm": an oddity may raise the error elsewhere in the scan by this many percent.
 HARM_LIMIT = 5.0
@@ -68,10 +70,13 @@ def less_noise(denoise: Denoiser) -> Iterator[Figure]:
 def strength(denoise: Denoiser) -> Iterator[Figure]:
     scan = simulate(4, 256)
     trial = Trial(scan.noisy, scan.spacing_mm, denoise)
-    results = (denoise(scan.noisy, scan.spacing_mm, strength=half / 2) for half in range(5))
-    left = np.array([soft_tissue_noise(trial, result) for result in results])
-    label = f"Least fall in noise, strength 0 to 2 ({' '.join(f'{hu:.1f}' for hu in left)} HU)"
+    strengths = np.array([0, 0.5, 1, 1.25, 1.3, 1.5, 2, 2.5, 3, 4])
+    results = (denoise(scan.noisy, scan.spacing_mm, strength=each) for each in strengths)
+    left = np.array([soft_tissue_noise(trial, result - scan.clean) for result in results])
+    label = f"Least fall in noise, strength 0 to 4 ({' '.join(f'{hu:.1f}' for hu in left)} HU)"
     yield Figure(label, 100 * (1 - left[1:] / left[:-1]).min(), "%", at_least=1)
+    off = np.abs(left / left[0] * 2**strengths - 1)[strengths <= 2].max()
+    yield Figure("Most that it strays from halving with each unit, up to 2", 100 * off, "%", 0, 15)
 
 
 def oddities(denoise: Denoiser) -> Iterator[Figure]:
@@ -114,27 +119,40 @@ def oddities(denoise: Denoiser) -> Iterator[Figure]:
     liver = scan.region("liver", 40)
     for name, z in {"First slice": 0, "Last slice": -1}.items():
         left = _rms(usual[z] - clean[z], liver) / _rms(noisy[z] - clean[z], liver)
-        yield Figure(f"{name}: noise removed", 100 * (1 - left), "%", at_least=50)
+        yield Figure(f"{name}: noise left", 100 * left, "%", 45, 55)
 
 
 def threshold_scores(denoise: Denoiser) -> Iterator[Figure]:
-    low, full = (simulate(6, dose=dose, seed=seed) for seed, dose in enumerate((0.25, 1)))
-    spacing_mm, (row, column) = low.spacing_mm, low.centre("soft_tissue")
+    """How much further from the truth a score is than the input's, in fiftieths of the score."""
+    scan, rng = simulate(4, 256), np.random.default_rng(0)
+    spacing_mm, (row, column) = (2.0, 0.7, 0.7), scan.centre("liver")
     plaques = [
         Lesion(Site(z, round(row + y), round(column + x)), diameter_mm, contrast_hu)
-        for z, contrast_hu in ((1, 200), (4, 450))
-        for y, x, diameter_mm in ((-9, -9, 2.5), (-9, 9, 3), (9, -9, 4), (9, 9, 5))
+        for z, contrast_hu in ((0, 200), (3, 450))
+        for y, x, diameter_mm in ((-7, -7, 2.5), (-7, 7, 3), (7, -7, 4), (7, 7, 5))
     ]
-    reference, noisy = (insert_lesions(scan.noisy, spacing_mm, plaques) for scan in (full, low))
-    lung = (low.clean < LUNG_HU + 100) & ndimage.binary_fill_holes(low.clean[3] > -200)
-    heart = low.region("soft_tissue", 30)
-    for name, hu in {"quarter dose": noisy, "denoised": denoise(noisy, spacing_mm)}.items():
-        index, expected = (emphysema_index(each, lung) for each in (hu, reference))
-        label = f"Emphysema index, {name}, less full dose's {expected:.2f}%"
-        yield Figure(label, index - expected, "%")
-        score, expected = (agatston_score(each, heart, spacing_mm) for each in (hu, reference))
-        label = f"Agatston score, {name}, against full dose's {expected:.0f}"
-        yield Figure(label, 100 * (score / expected - 1), "%")
+    lung = (scan.clean < LUNG_HU + 100) & ndimage.binary_fill_holes(scan.clean[2] > -200)
+    region = insert_lesions(np.zeros_like(scan.clean), spacing_mm, plaques) > 1
+    unit_noise = scan.noisy - scan.clean
+    unit_noise /= unit_noise[lung].std()
+    scores = {
+        "Emphysema index": lambda hu: emphysema_index(hu, lung),
+        "Agatston score": lambda hu: agatston_score(hu, region, spacing_mm),
+    }
+    losses, errors = {name: [] for name in scores}, []
+    for grain, sigma_hu in product((0.7, 1.5), (10, 25, 60)):
+        texture = ndimage.gaussian_filter(rng.normal(size=lung.shape), (0.5, grain, grain))
+        truth = np.where(lung, -905 + 40 * texture / texture.std(), scan.clean)
+        truth = insert_lesions(truth, spacing_mm, plaques)
+        noisy = truth + sigma_hu * unit_noise
+        result = denoise(noisy, spacing_mm)
+        errors.append(100 * _rms(result - truth, lung) / _rms(noisy - truth, lung))
+        for name, score in scores.items():
+            right, before, after = (score(hu) for hu in (truth, noisy, result))
+            losses[name].append(50 * (abs(after - right) - abs(before - right)) / right)
+    for name, each in losses.items():
+        yield Figure(f"{name}: further from the truth, worst of 6", max(each), "/50", at_most=1)
+    yield Figure("Error in emphysema's texture, of the input's, worst", max(errors), "%", 0, 100)
 
 
 def _rms(values: Floats | Doubles, where: Mask | bool = True) -> float:

@@ -26,11 +26,11 @@ TAPER = np.outer(_TAPER_1D, _TAPER_1D).astype(np.float32)
 
 
 @lru_cache(maxsize=16)
-def shifted_grid(shape: tuple[int, ...], strides: tuple[int, int], turn: int) -> Indices:
-    """Origins that cover an image, laid like bricks. Each turn shifts them by a pixel."""
+def shifted_grid(shape: tuple[int, ...], strides: tuple[int, int], grid_shift: int) -> Indices:
+    """Origins that cover an image, laid like bricks, from `grid_shift` pixels in."""
     rows = []
-    for row, y in enumerate(axis_origins(shape[0], SIDE, strides[0], turn)):
-        xs = axis_origins(shape[1], SIDE, strides[1], turn + row % 2 * (strides[1] // 2))
+    for row, y in enumerate(axis_origins(shape[0], SIDE, strides[0], grid_shift)):
+        xs = axis_origins(shape[1], SIDE, strides[1], grid_shift + row % 2 * (strides[1] // 2))
         rows.append(np.stack([np.full_like(xs, y), xs], axis=1))
     return np.concatenate(rows)
 
@@ -51,14 +51,14 @@ def whitening(covariance: Doubles, floor: float) -> tuple[Doubles, Doubles]:
     return CENTRING @ (axes / spreads) @ axes.T, (axes * spreads) @ axes.T @ CENTRING
 
 
-def new_canvas(shape: tuple[int, ...]) -> Floats:
+def new_accumulator(shape: tuple[int, ...]) -> Floats:
     """(2, y, x): a sum of weighted patches, and the sum of their weights."""
     return np.zeros((2, *shape), np.float32)
 
 
-def painted(canvas: Floats) -> Floats:
+def average(accumulator: Floats) -> Floats:
     """The weighted average of the patches."""
-    return np.asarray(canvas[0] / canvas[1])
+    return np.asarray(accumulator[0] / accumulator[1])
 
 
 @inlined
@@ -71,10 +71,12 @@ def local_noise(unit_noise: Floats, variances: Floats, patch: int) -> Lanes:
 
 
 @inlined
-def paint(canvas: Floats, y: int, x: int, patches: Floats, patch: int, weight: float) -> None:
-    """Add one row of `patches` to the canvas."""
+def aggregate(
+    accumulator: Floats, y: int, x: int, patches: Floats, patch: int, weight: float
+) -> None:
+    """Add one row of `patches` to the accumulator."""
     for j in range(SIDE):
         weights = load(TAPER, (j, 0), SIDE) * weight
         values = load(patches, (patch, j * SIDE), SIDE) * weights
-        store(canvas, (0, y + j, x), load(canvas, (0, y + j, x), SIDE) + values)
-        store(canvas, (1, y + j, x), load(canvas, (1, y + j, x), SIDE) + weights)
+        store(accumulator, (0, y + j, x), load(accumulator, (0, y + j, x), SIDE) + values)
+        store(accumulator, (1, y + j, x), load(accumulator, (1, y + j, x), SIDE) + weights)

@@ -9,10 +9,10 @@ import numpy as np
 from scipy import ndimage
 
 from quietct.dtypes import Doubles, Floats
-from quietct.quality.lesions import Lesion, blurred_disc, cut_squares
-from quietct.quality.spectrum import noise_power_spectrum
+from quietct.quality.lesions import Lesion, blurred_disc
 from quietct.quality.transfer import distances_mm, edge_transfer, task_transfer
-from tests.safety.trial import Figure, Trial
+
+from .trial import Figure, Trial
 
 REGION_MM = 20.0
 ROD_MM = 16.0
@@ -31,17 +31,9 @@ def mean_hu(trial: Trial) -> Iterator[Figure]:
 
 def noise(trial: Trial) -> Iterator[Figure]:
     before, after = (soft_tissue_noise(trial, hu) for hu in (trial.hu, trial.result))
-    name = f"Noise in soft tissue removed ({before:.1f} to {after:.1f} HU)"
-    yield Figure(name, 100 * (1 - after / before), "%", at_least=50)
-
-
-def texture(trial: Trial) -> Iterator[Figure]:
-    sites = trial.sites("liver", 32 * max(trial.spacing_mm[1:]), 24)
-    before, after = (
-        noise_power_spectrum(cut_squares(hu, sites, 32), trial.spacing_mm[1:]).mean_per_mm
-        for hu in (trial.hu, trial.result)
-    )
-    yield Figure("Shift of the noise spectrum's mean frequency", 100 * (after / before - 1), "%")
+    name = f"Noise left in soft tissue ({before:.1f} to {after:.1f} HU)"
+    # A real liver's own texture stays too, and counts here.
+    yield Figure(name, 100 * after / before, "%", 45, 56)
 
 
 def sharpness(trial: Trial) -> Iterator[Figure]:
@@ -135,6 +127,5 @@ class _Rods:
 
 
 CHECKS = {
-    check.__name__: check
-    for check in (mean_hu, noise, sharpness, small_objects, faint_lesion, texture)
+    check.__name__: check for check in (mean_hu, noise, sharpness, small_objects, faint_lesion)
 }

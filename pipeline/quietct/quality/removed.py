@@ -1,0 +1,106 @@
+"""Searching a slice's removed layer, place by place, for spots and lines that the result has lost.
+
+It knows nothing of the method or its model: each atom is judged against the spread of that same
+atom's responses nearby.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from quietct.dtypes import Floats, Indices, Mask
+from quietct.filters import blur, transposed
+from quietct.jit import kernel
+from quietct.sparse import ridges
+from quietct.sparse.lanes import filled, larger, load, total
+from quietct.sparse.ridges import CELL
+
+# In standard deviations of the scan's noise, which by itself reaches about 5 in a slice.
+LEAST_SCORE = 4.5
+REACHES = 0, 4, 8, 16
+# The finds that are kept for a slice, and how many pixels apart they lie at least.
+MOST_FINDS, APART = 12, 24
+# Whole-HU rounding, and changes too small to see, never count.
+VISIBLE_HU = 0.5
+BODY_HU = -950
+# An edge that is this many times as strong in the result as the layer is around it is not lost.
+SURVIVES = 10.0
+# Streaks raise the spread in a cell, up to this many times the usual. More than that is anatomy.
+MOST_SPREAD = 1.7
+# The blurs, in pixels, between which detail is looked for.
+FINEST, COARSEST = 0.65, 2.5
+_BORDER, _SAMPLED = 4, 6
+
+
+class Find(NamedTuple):
+    """A place in the removed layer, and how many standard deviations it stands out of the noise."""
+
+    row: int
+    column: int
+    score: float
+
+
+def search_removed(before: Floats, after: Floats, padding: Mask) -> list[Find]:
+    """The worst finds in the body in one slice, the worst first."""
+    if padding.any():
+        before, after = (np.where(padding, np.float32(BODY_HU), hu) for hu in (before, after))
+    layer = before - after
+    removed, kept, smooth = blur(layer, FINEST), blur(after, FINEST), blur(after, COARSEST)
+    body = np.zeros(before.shape, bool)
+    inner = np.s_[_BORDER:-_BORDER, _BORDER:-_BORDER]
+    body[inner] = smooth[inner] > BODY_HU + 1
+    y, x = _SAMPLED * np.argwhere(body[::_SAMPLED, ::_SAMPLED]).T
+    if not len(y):
+        return []
+    # The finest grain is nearly all noise, and shows how much of that the layer holds.
+    gone, left = (
+        np.median(np.abs(a[y, x] - b[y, x])) for a, b in ((layer, removed), (after, kept))
+    )
+    if not gone:
+        return []
+    share, level = float(gone / (gone + left)), blur(np.abs(removed), 10)
+    np.maximum(level, max(float(np.median(level[y, x])), VISIBLE_HU), out=level)
+    rows, columns, scores = _search(removed / level, LEAST_SCORE / share)
+    rows, columns = rows.clip(max=len(body) - 1), columns.clip(max=body.shape[1] - 1)
+    if len(scores):
+        at = rows, columns
+        detail = blur(np.abs(kept - smooth), 1.5)[at] / (SURVIVES * level[at])
+        scores *= share * body[at] / (1 + detail**2)
+    found: list[Find] = []
+    while len(found) < MOST_FINDS and scores.max(initial=0) > LEAST_SCORE:
+        worst = scores.argmax()
+        row, column = int(rows[worst]), int(columns[worst])
+        found.append(Find(row, column, round(float(scores[worst]), 1)))
+        scores[np.hypot(rows - row, columns - column) < APART] = 0
+    return found
+
+
+def _search(layer: Floats, bar: float) -> tuple[Indices, Indices, Floats]:
+    """The rows, columns and scores of the atoms that pass `bar`."""
+    bars = dict.fromkeys(REACHES, bar)
+    upright, lying = (ridges.search(each, bars, _spreads) for each in (layer, transposed(layer)))
+    rows = np.concatenate([upright["row"], lying["column"]])
+    columns = np.concatenate([upright["column"], lying["row"]])
+    return rows, columns, bar + np.concatenate([upright["score"], lying["score"]])
+
+
+def _spreads(responses: Floats, reach: int) -> Floats:
+    magnitudes = ndimage.uniform_filter(_mean_magnitudes(responses, reach), (1, 3, 3))
+    # The layer is in units of its level, so only a cell from which nothing went is near 0.
+    usual = np.median(magnitudes[magnitudes >= magnitudes.max() / 4]) + 1e-3
+    return np.asarray(np.sqrt(np.pi / 2) * magnitudes.clip(usual, MOST_SPREAD * usual), np.float32)
+
+
+@kernel
+def _mean_magnitudes(responses: Floats, reach: int) -> Floats:
+    slopes, rows, width = responses.shape
+    depth = CELL // max(reach, 1)
+    means = np.empty((slopes, rows // depth, width // CELL - 2), np.float32)
+    for slope, y, x in np.ndindex(means.shape):
+        sums = filled(0, CELL)
+        for row in range(y * depth, (y + 1) * depth):
+            values = load(responses, (slope, row, (x + 1) * CELL), CELL)
+            sums += larger(values, 0 - values)
+        means[slope, y, x] = total(sums) / (depth * CELL)
+    return means

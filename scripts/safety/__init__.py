@@ -1,0 +1,1 @@
+"""The checks that a method does not remove disease, with their limits."""
