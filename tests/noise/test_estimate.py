@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import ndimage, special
 from skimage import data
 
@@ -103,6 +105,13 @@ def test_the_texture_of_lung_and_spongy_bone_is_not_noise(torso, grain, field):
         assert estimate.map_hu[inside].mean() == pytest.approx(truth, rel=0.15)
 
 
+def test_noise_that_does_not_follow_the_rays_is_found_in_textured_lung_too(torso):
+    clean = torso.clean[0]
+    lung = 50 * texture(clean.shape, 1.2) * (abs(clean + 850) < 100)
+    estimate = quietct.estimate_noise(clean + lung + 10 * texture(clean.shape, 0.5))
+    assert estimate.map_hu[torso.region("lung")].mean() == pytest.approx(10, rel=0.1)
+
+
 @pytest.mark.parametrize("size", [120, 256])
 def test_anatomy_in_coarse_pixels_is_not_noise(size):
     scan = quietct.simulate(1, size, dose=2)
@@ -156,6 +165,7 @@ UNTELLABLE = {
     "coarse dry bone": dry_bone(2),
     "dry bone, cropped": dry_bone(1.5)[30:100, 30:100],
     "dry bone in 0..1": (dry_bone(1.5) + 1000) / 2700,
+    "bone finer than the pixels": np.pad(400 * texture((200, 200), 1) + 1100, 9) - 1000,
     "only emphysema": 40 * texture((256, 256), 1.5) + 10 * texture((256, 256), 0) - 870,
 }
 
@@ -191,3 +201,21 @@ def test_the_other_methods_take_the_level_that_they_were_released_with(torso):
 def test_a_tiny_image_is_refused():
     with pytest.raises(quietct.InputError, match="5x40: noise needs at least 8x8"):
         quietct.estimate_noise(np.zeros((5, 40)))
+
+
+@given(
+    st.tuples(st.integers(1, 3), st.integers(8, 70), st.integers(24, 70)),
+    st.sampled_from([1e-4, 1, 30, 1e9]),
+    st.sampled_from([0, -1000]),
+    st.floats(0, 1),
+)
+def test_any_scan_gets_a_positive_field_or_is_unknown(shape, sigma, air, padded_share):
+    hu = np.random.default_rng(0).normal(0, sigma, shape)
+    hu[..., : shape[2] // 3] += air
+    padding = np.zeros(shape, bool)
+    padding[-1, : round(padded_share * shape[1])] = True
+    estimate = quietct.estimate_noise(hu, padding=padding, slice_axis=0)
+    if estimate.known:
+        assert 0.3 * sigma < estimate.sigma_hu < 3 * sigma
+        assert (estimate.map_hu[:-1] > 0).all()
+        assert np.isfinite(quietct.lower_dose(hu, padding=padding, slice_axis=0)).all()

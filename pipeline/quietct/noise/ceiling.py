@@ -47,10 +47,11 @@ def noise_level(energies: Energies, soft: Mask, whole: Mask) -> tuple[Floats, Fl
     """The noise's variance in each block, and how far each cell holds nothing else."""
     witnesses = preferring(soft, whole)
     floor = _floor(energies, witnesses)
-    plain = _plain_level(energies, witnesses, floor)
+    plain = plain_level(energies, witnesses, floor)
     # What has the mean of soft tissue may be no more than the edges between bone and air.
     if np.count_nonzero(plain) < FEWEST_PLAIN and floor > EDGES * (rest := _floor(energies, whole)):
-        witnesses, floor, plain = whole, rest, _plain_level(energies, whole, rest)
+        witnesses, floor, plain = whole, rest, plain_level(energies, whole, rest)
+    plain = plain.clip(max=LOUDEST) * np.float32(floor)
 
     def trusted(level: Floats) -> Floats:
         return _trusted(energies, witnesses, np.maximum(level, plain), STRICT)[1]
@@ -75,14 +76,14 @@ def _floor(energies: Energies, witnesses: Mask) -> float:
     return 1.5 * float(detail[order[np.searchsorted(summed, summed[-1] / 10)]])
 
 
-def _plain_level(energies: Energies, witnesses: Mask, floor: float) -> Floats:
-    """The level where several tiles together plainly hold only noise, and 0 elsewhere."""
+def plain_level(energies: Energies, witnesses: Mask, unit: float) -> Floats:
+    """Each block's level in `unit`s, where its tiles plainly hold only noise; and 0 elsewhere."""
     count, detail, slope, squares = np.moveaxis(
-        blur(_moments(energies, witnesses, floor), 0.5), 2, 0
+        blur(_moments(energies, witnesses, unit), 0.5), 2, 0
     )
     plain = (slope > PLAIN_SLOPES[0] * detail) & (slope < PLAIN_SLOPES[1] * detail) & (count > 0.5)
     plain &= squares * count < PLAIN_UNEVENNESS * detail * detail
-    return np.asarray(plain * np.minimum(detail / np.maximum(count, 0.5), LOUDEST) * floor)
+    return np.asarray(plain * detail / np.maximum(count, 0.5))
 
 
 def _local_mean(sums: Floats, reach: float, prior: Floats, pull: float) -> Floats:

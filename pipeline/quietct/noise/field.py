@@ -1,5 +1,6 @@
 """The noise's variance across a slice, in each direction."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from quietct.dtypes import Doubles, Floats, Indices, Mask
 from quietct.filters import blur
 from quietct.jit import kernel
-from quietct.noise.ceiling import REACH, Energies, noise_level
+from quietct.noise.ceiling import REACH, Energies, noise_level, plain_level
 from quietct.noise.probes import TILE, Probes
 from quietct.noise.rays import Prediction, Scale
 from quietct.noise.spectrum import DIRECTIONS, mean_over_directions
@@ -20,6 +21,9 @@ CELL = 6
 # The rays' directions count for as much as this many trusted tiles in each block.
 PREDICTED_TILES = 0.2
 LEAST_VARIANCE = 1e-12
+# Against the rays' prediction, in logarithms, noise that does not follow it has a slope under the
+# first of these, and a scanner's has over the second. With few blocks to go on, it is near 1.
+FOLLOWING_SLOPES, FOLLOWING_PRIOR = (0.15, 0.5), 0.5
 # A tile's readings: its directions, their mean, and its slopes, in one vector.
 _DETAIL, _SLOPE, _READINGS = DIRECTIONS, DIRECTIONS + 1, 16
 
@@ -52,7 +56,10 @@ class Readings(NamedTuple):
 class FieldMeter:
     """Measures the fields of slices whose noise has a given radial spectrum."""
 
-    def __init__(self, spectrum: Doubles, scale: Scale | None, pixel_mm: float) -> None:
+    def __init__(
+        self, spectrum: Doubles, scale: Scale | None, pixel_mm: float, exponent: float
+    ) -> None:
+        self._exponent = exponent
         self._probes, self._scale, self._cell_mm = Probes(spectrum), scale, CELL * pixel_mm
         self._votes = np.zeros((BLOCK, _READINGS), np.float32)
         self._votes[self._probes.waves, :DIRECTIONS] = self._probes.votes
@@ -75,6 +82,7 @@ class FieldMeter:
         if not tiles.whole.any():
             return tiles.as_noiseless()
         predicted = Prediction.of(tiles.means, tiles.padded, self._scale, self._cell_mm)
+        predicted = predicted.weakened(self._exponent)
         energies = Energies(tiles.detail / predicted.level, tiles.slope / predicted.level)
         level, trust = noise_level(energies, predicted.soft, tiles.whole)
         seen = _pooled(tiles.directions, trust / predicted.level, level)
@@ -83,6 +91,27 @@ class FieldMeter:
         shares = self._probes.unmix(shares)
         shares *= (level / mean_over_directions(shares))[..., None]
         return Field(_spread(shares, predicted.level), trust, tiles.whole, tiles.means)
+
+    def fit_exponent(self, slices: Sequence[tuple[Floats, Mask]]) -> float:
+        """How far the noise of plain soft tissue and air follows the rays, from 0 to 1.
+
+        It does not where it was added to an image, or a reconstruction has evened it out.
+        """
+        moments, blocks = np.full((2, 2), FOLLOWING_PRIOR), 1
+        for image, padding in slices:
+            tiles = self.read(image, padding)
+            predicted = Prediction.of(tiles.means, tiles.padded, self._scale, self._cell_mm)
+            witnesses = (predicted.soft | predicted.air) & tiles.whole
+            unit = float(np.median(tiles.detail[witnesses])) if witnesses.any() else 1.0
+            plain = plain_level(Energies(tiles.detail, tiles.slope), witnesses, unit)
+            if plain.any():
+                logs = np.log([predicted.level[::2, ::2][plain > 0], plain[plain > 0]])
+                logs -= logs.mean(axis=1, keepdims=True)
+                moments, blocks = moments + logs @ logs.T, blocks + logs.shape[1]
+        slope, spread = moments[0, 1] / moments[0, 0], moments[1, 1] / moments[0, 0]
+        # Doubt goes to the rays: that is one standard error, as neighbouring blocks share tiles.
+        doubt = 2 * np.sqrt(max(spread - slope**2, 0) / blocks)
+        return float(np.interp(slope + doubt, FOLLOWING_SLOPES, [0, 1]))
 
 
 @kernel

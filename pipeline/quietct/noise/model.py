@@ -37,6 +37,8 @@ SMALLEST_HALVED = 64
 USUAL_FIELD_MM = 360.0
 SPECTRUM_TILE = 16
 MOST_TILES = 4096
+# In units of water: the standard deviation of soft tissue with the most noise that is usual.
+ROUGHEST_SOFT = 0.18
 # With coarse or few pixels, no large tile may be free of anatomy. The quietest then have this many
 # times the variance of the quietest small ones, which serve instead.
 COARSE_MM, CROWDED = 1.3, 1.9
@@ -58,6 +60,7 @@ class NoiseModel:
         scale: The values of air and water, if the slices show a body.
         pixel_mm: Before any halving.
         known: False if noise cannot be told from texture. The fields then hold next to none.
+        ray_exponent: How far the noise's level follows the pattern of the rays, from 0 to 1.
     """
 
     spectrum: Doubles
@@ -67,6 +70,7 @@ class NoiseModel:
     scale: Scale | None = None
     pixel_mm: float = 1.0
     known: bool = True
+    ray_exponent: float = 1.0
 
     @classmethod
     def learn(cls, sample: Sample) -> Self:
@@ -88,11 +92,12 @@ class NoiseModel:
                 halvings, kept = halvings + 1, kept * share_after_halving(spectrum)
                 slices = [(halve(image), padding[::2, ::2]) for image, padding in slices]
                 continue
-            if rise > _most_rise(slices, found.soft, halvings):
+            if rise > _most_rise(slices, found.is_soft_tissue(scale), halvings):
                 break
             if found.tiles.shape[-1] == TILE and pixel_mm >= COARSE_MM:
                 spectrum = without_rise_below(spectrum, min(PEAK_PER_MM * pixel_mm, HIGHEST_PEAK))
-            return cls(spectrum, halvings, kept, independent, scale, pixel_mm)
+            model = cls(spectrum, halvings, kept, independent, scale, pixel_mm)
+            return replace(model, ray_exponent=model._meter.fit_exponent(slices[::2]))
         return cls(WHITE, 0, 1.0, independent, scale, pixel_mm, known=False)
 
     @classmethod
@@ -107,6 +112,7 @@ class NoiseModel:
             Scale(*scale) if scale else None,
             float(arrays.get("noise_pixel_mm", cls.pixel_mm)),
             bool(arrays.get("noise_known", cls.known)),
+            float(arrays.get("noise_ray_exponent", cls.ray_exponent)),
         )
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
@@ -140,7 +146,9 @@ class NoiseModel:
 
     @cached_property
     def _meter(self) -> FieldMeter:
-        return FieldMeter(self.spectrum, self.scale, self.pixel_mm * 2**self.halvings)
+        return FieldMeter(
+            self.spectrum, self.scale, self.pixel_mm * 2**self.halvings, self.ray_exponent
+        )
 
     def _measure_slice_correlation(self, sample: Sample) -> Doubles:
         """Compare the fine detail of two slices' sum and difference, in tiles of only noise."""
@@ -208,6 +216,13 @@ class _Witnesses(NamedTuple):
             np.concatenate(predicted)[chosen],
             bool(is_soft[chosen].all()),
         )
+
+    def is_soft_tissue(self, scale: Scale | None) -> bool:
+        """Fine spongy bone in air can have the mean of soft tissue, but it varies far more."""
+        if scale is None or scale.densest == 1:
+            return self.soft
+        spread = np.quantile(self.tiles[:: len(self.tiles) // 256 + 1].std(axis=(1, 2)), 0.05)
+        return self.soft and bool(spread < ROUGHEST_SOFT * (scale.water - scale.air))
 
     @property
     def floor(self) -> float:

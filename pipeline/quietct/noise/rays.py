@@ -27,6 +27,7 @@ LONGEST_PATH = 12.0
 AIR_RANGE_HU = -1150, -700
 # From fat to enhanced organs, short of spongy bone.
 SOFT_DENSITY = 0.8, 1.17
+AIR_DENSITY = 0.02
 FINEST_GRID = 48
 VIEWS = 2 * DIRECTIONS
 
@@ -73,23 +74,31 @@ class Prediction(NamedTuple):
     level: Floats  # (y, x), the variance but for a factor
     shares: Floats  # (y / 2, x / 2, direction), with a mean of 1 over the directions
     soft: Mask  # (y, x): soft tissue, whose texture is faint
+    air: Mask  # (y, x)
 
     @classmethod
     def of(cls, means: Floats, padded: Mask, scale: Scale | None, cell_mm: float) -> Self:
         """Without a `scale` the noise is predicted to be even, and everything counts as soft."""
         if scale is None:
             shares = np.ones((*means[::2, ::2].shape, DIRECTIONS), np.float32)
-            return cls(np.ones_like(means), shares, np.ones_like(padded))
+            return cls(np.ones_like(means), shares, np.ones_like(padded), np.zeros_like(padded))
         density = scale.density(means) * ~padded
         step = 2 if min(means.shape) > FINEST_GRID else 1
         coarse = halve(density) if step == 2 else density
         variances = by_direction(ray_variances(coarse, step * cell_mm, VIEWS), coarse.shape)
         level = mean_over_directions(variances)
         soft = (density > SOFT_DENSITY[0]) & (density < SOFT_DENSITY[1])
+        air = density < AIR_DENSITY
         shares, level = variances / level[..., None], level / level.mean()
         if step == 2:
-            return cls(np.exp(double(np.log(level), means.shape)), shares, soft)
-        return cls(level, shares[::2, ::2], soft)
+            return cls(np.exp(double(np.log(level), means.shape)), shares, soft, air)
+        return cls(level, shares[::2, ::2], soft, air)
+
+    def weakened(self, exponent: float) -> Self:
+        """For noise that follows the rays only so far: 0 is not at all, and 1 fully."""
+        if exponent == 1:
+            return self
+        return self._replace(level=self.level**exponent, shares=1 + exponent * (self.shares - 1))
 
 
 def ray_variances(density: Floats, pixel_mm: float, views: int) -> Floats:

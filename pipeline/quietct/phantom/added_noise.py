@@ -131,7 +131,8 @@ class DoseLowering:
             density = scale.density(field.means_hu) * ~padding[np.ix_(rows, columns)]
         cell_mm = CELL * self.noise.pixel_mm * 2**self.noise.halvings if scale else 0.0
         rays = ray_variances(density, cell_mm, PREDICTED_VIEWS)
-        starved = rays / (rays + STARVED)
+        starved = rays / (rays + STARVED) * self.noise.ray_exponent
+        rays **= self.noise.ray_exponent
         rays *= _view_gains(field, by_direction(rays * powers, grid))[:, None]
         growth = 1 / max(self.fraction, SMOOTHED_FRACTION) + 1
         added = (rays * (1 + ELECTRONIC_SHARE * growth * starved)).astype(np.float32)
