@@ -4,9 +4,10 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from contextlib import contextmanager
+from functools import cache, partial
 from itertools import pairwise
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -62,6 +63,24 @@ def thread_map(
         yield from in_order(lambda item: pool.submit(function, item), items, 2 * workers)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep NumPy's BLAS on the calling thread, as a context or a decorator.
+
+    Our products are too small to gain from more, and the OpenMP build of OpenBLAS crashes in a
+    forked process, such as a DataLoader's worker, if it asks for threads that its parent had.
+    """
+    with _thread_pools().limit(limits=1):
+        yield
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def numeric_map(workers: int) -> ParallelMap:

@@ -15,6 +15,7 @@ from quietct.noise.field import at_pixels
 from quietct.noise.model import SAMPLE_HALO, NoiseModel
 from quietct.noise.probes import TILE
 from quietct.noise.spectrum import FREQUENCIES, mean_over_directions
+from quietct.parallel import one_blas_thread
 from quietct.slab import read_sample, read_slabs, sampled_slices
 
 
@@ -51,6 +52,7 @@ class NoiseEstimate:
         return f"{self.sigma_hu:.3g} HU" if self.known else "unknown"
 
 
+@one_blas_thread()
 def estimate_noise(
     hu: Any,
     spacing_mm: Sequence[float] | None = None,

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from quietct.dtypes import Floats, Indices
 from quietct.errors import InputError
 from quietct.jit import kernel
+from quietct.parallel import one_blas_thread
 from quietct.sparse.lanes import BLOCK, filled, in_blocks, load, store, total
 from quietct.sparse.pursuit import MOST_ATOMS, Coder, Codes, as_rows
 
@@ -15,6 +16,7 @@ from quietct.sparse.pursuit import MOST_ATOMS, Coder, Codes, as_rows
 DUPLICATE_COSINE = 0.99
 
 
+@one_blas_thread()
 def learn_dictionary(
     signals: ArrayLike,
     n_atoms: int,

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from quietct.dtypes import Doubles, Floats, Indices
 from quietct.errors import InputError
 from quietct.jit import kernel
+from quietct.parallel import one_blas_thread
 from quietct.sparse.greedy import Dictionary, pursue, workspace
 from quietct.sparse.lanes import BLOCK, aligned_zeros, filled, in_blocks, load, store
 from quietct.sparse.tally import count_coded
@@ -201,6 +202,7 @@ def as_rows(values: ArrayLike, name: str) -> Floats:
     return np.require(array, np.float32, ["C", "W", "A"])
 
 
+@one_blas_thread()
 def _sparse_codes(
     signals: ArrayLike,
     dictionary: ArrayLike,
