@@ -6,7 +6,6 @@ python -m tests.namespace python scripts/bench_service.py DATA [MEASURE...] (Lin
 import argparse
 import os
 import statistics
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,10 +16,7 @@ import pydicom
 from archives import measure_run
 from pydicom.uid import generate_uid
 from real_data import SCAN, processor
-
-sys.path.append(str(Path(__file__).parents[1]))
-from tests.service.serving import Service, series
-from tests.service.toolkit import storescp, storescu
+from service_rig import Service, series, storescp, storescu
 
 SETTLE_S = 2
 # Long enough to take in a sweep.

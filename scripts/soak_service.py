@@ -18,10 +18,7 @@ import pydicom
 from archives import titled
 from pydicom.uid import RLELossless
 from real_data import processor
-
-sys.path.append(str(Path(__file__).parents[1]))
-from tests.service.serving import Service, series
-from tests.service.toolkit import storescp, storescu
+from service_rig import Service, series, storescp, storescu
 
 SENDERS, SAMPLES, WARM_UP_SAMPLES = 4, 10, 2
 MOST_IN_FLIGHT = 24

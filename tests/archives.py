@@ -8,16 +8,10 @@ import zarr
 
 import quietct
 from quietct.phantom.dicom import write_series
+from scripts.service_rig import noisy_body
 
 SPACING_MM = (2.0, 0.7, 0.7)
 METHOD = "wiener"
-
-
-def noisy_body(seed, slices=20, side=48):
-    y, x = np.ogrid[:side, :side]
-    body = np.where(np.hypot(y - side / 2, x - side / 2) < side * 0.45, 40, -900)
-    noise = np.random.default_rng(seed).normal(0, 20, (slices, side, side))
-    return np.rint(body + noise).astype(np.float32)
 
 
 def write_archive(folder, scans=3, slices=20, side=48):

@@ -12,18 +12,11 @@ import psutil
 from quietct import InputError
 from quietct.engine.summary import Summary
 from quietct.storage import locate
+from scripts.service_rig import wait_for
 from tests.archives import METHOD
 
 ON_RAY = ("--address", "local")
 QUIETCT = [sys.executable, "-m", "quietct_actors.cli"]
-
-
-def wait_for(condition, limit_s=150):
-    deadline = time.monotonic() + limit_s
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "waited too long"
-        time.sleep(0.02)
-    return found
 
 
 def processes(title=""):

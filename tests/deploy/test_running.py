@@ -9,12 +9,13 @@ import sys
 
 import pytest
 
+from scripts.service_rig import Service, series
 from tests import namespace
 from tests.archives import stored_bits, write_archive
 from tests.namespace import isolated
 from tests.prometheus import DEPLOY, Prometheus
 from tests.runs import Run
-from tests.service.serving import Pacs, Service, send, series
+from tests.service.serving import Pacs, send
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,14 @@ import pytest
 from quietct.engine import dispatch
 from quietct_actors.service import delivery, housekeeping, intake, watcher
 from quietct_actors.service.state import policy
+from scripts import service_rig
 from tests.service.serving import InThread, Pacs
+
+
+@pytest.fixture(autouse=True)
+def _dcmtk(program, monkeypatch):
+    """A test that needs it is skipped where it is missing."""
+    monkeypatch.setattr(service_rig, "dcmtk", lambda name: program(name, "dcmtk"))
 
 
 @pytest.fixture

@@ -1,42 +1,20 @@
-"""The service under test, in a process of its own or in this one, and peers for it."""
+"""The service in this process, and peers for it. The real command is in scripts/service_rig.py."""
 
-import json
-import os
-import socket
-import subprocess
 import threading
 import time
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
-from urllib.error import HTTPError
-from urllib.request import ProxyHandler, build_opener
+from contextlib import ExitStack, contextmanager
 
 import pydicom
 from prometheus_client import generate_latest
-from prometheus_client.parser import text_string_to_metric_families
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian
 from pynetdicom import AE, evt
 
-from quietct import InputError
-from quietct.phantom.dicom import write_series
-from quietct.storage import locate
 from quietct_actors.network.association import keep_answers, tune_socket
 from quietct_actors.service.serving import open_service
 from quietct_actors.service.settings_file import load_settings
-from quietct_actors.service.status import read_status
-from tests.archives import SPACING_MM, noisy_body
+from scripts.service_rig import Served, free_port
 from tests.in_process import InProcess
-from tests.runs import QUIETCT, wait_for
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-def series(folder, number=1, slices=4, side=32, **attributes):
-    hu = noisy_body(number, slices, side)
-    return write_series(folder, hu, SPACING_MM, SeriesNumber=number, **attributes)
+from tests.runs import wait_for
 
 
 @contextmanager
@@ -96,104 +74,7 @@ class Pacs:
         return status
 
 
-class _Served:
-    """What both kinds share. The settings are in `folder`, beside in/, out/ and state/."""
-
-    def __init__(self, folder):
-        self.folder, self.out, self.inbox = folder, folder / "out", folder / "in"
-        self.port, self.metrics_port = free_port(), free_port()
-        self.config = folder / "quietct.toml"
-        self.inbox.mkdir(parents=True, exist_ok=True)
-
-    def configure(self, tables="", **keys):
-        usual = {"out": "out", "state": "state", "watch": "in", "listen": self.port}
-        keys = usual | {"metrics_port": self.metrics_port, "min_free_gb": 0.1} | keys
-        lines = [f"{key} = {json.dumps(value)}" for key, value in keys.items() if value is not None]
-        self.config.write_text("\n".join([*lines, tables]))
-
-    def get(self, path):
-        """The status and the text of an answer, and no status while nothing listens."""
-        url = f"http://127.0.0.1:{self.metrics_port}{path}"
-        try:
-            with build_opener(ProxyHandler({})).open(url, timeout=20) as answer:
-                return answer.status, answer.read().decode()
-        except HTTPError as error:
-            return error.code, error.read().decode()
-        except OSError:
-            return None, ""
-
-    def exposition(self):
-        return self.get("/metrics")[1]
-
-    def metric(self, name, **labels):
-        """The sum of the samples that have these labels."""
-        families = text_string_to_metric_families(self.exposition())
-        return sum(
-            sample.value
-            for family in families
-            for sample in family.samples
-            if sample.name == f"quietct_{name}" and labels.items() <= sample.labels.items()
-        )
-
-    def status(self):
-        with suppress(InputError):
-            return read_status(locate(self.out)).as_json()
-        return {"scans": [], "counts": {}, "deliveries": [], "alerts": []}
-
-    def audit(self, *events):
-        files = sorted((self.out / ".quietct" / "audit").iterdir())
-        lines = (json.loads(line) for file in files for line in file.read_text().splitlines())
-        return [line for line in lines if line["event"] in (events or [line["event"]])]
-
-    def results(self):
-        return sorted(path.name.partition(".")[0] for path in self.out.glob("*.dicom"))
-
-    def spooled(self):
-        # Unlike `glob`, this bears a folder that expires meanwhile.
-        folders = os.walk(self.out / ".quietct" / "spool")
-        return [
-            Path(at, name) for at, _, names in folders for name in names if name.endswith(".dcm")
-        ]
-
-
-class Service(_Served):
-    """The real command, with real Ray. Use it as a context manager, after `configure`."""
-
-    def __enter__(self):
-        return self.start()
-
-    def __exit__(self, *_):
-        if self.process.poll() is None:
-            self.stop()
-
-    def start(self, *options, ready=True):
-        with (self.folder / "log").open("a") as log:
-            command = [*QUIETCT, "serve", "--config", self.config, *options]
-            self.process = subprocess.Popen(command, stderr=log, start_new_session=True)
-        self.until(lambda: self.get("/readyz" if ready else "/healthz")[0] == 200)
-        return self
-
-    def stop(self):
-        self.process.terminate()
-        return self.process.wait(30)
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-    @property
-    def log(self):
-        return (self.folder / "log").read_text()
-
-    def until(self, condition, limit_s=150):
-        def holds():
-            assert self.process.poll() is None, self.log
-            return condition()
-
-        return wait_for(holds, limit_s)
-
-
-class InThread(_Served):
+class InThread(Served):
     """Everything but Ray, with a quick method and a rule that forwards it to `pacs`."""
 
     def __init__(self, folder, pacs):

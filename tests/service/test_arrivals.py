@@ -16,9 +16,10 @@ from quietct.sources.findings import Failed
 from quietct_actors.cli import main
 from quietct_actors.network.pulled import MARK
 from quietct_actors.service import watcher
+from scripts.service_rig import series
 from tests.archives import SPACING_MM, noisy_body
 from tests.in_process import InProcess
-from tests.service.serving import associated, series
+from tests.service.serving import associated
 
 pytestmark = pytest.mark.slow
 

@@ -11,11 +11,11 @@ from contextlib import suppress
 import pydicom
 import pytest
 
+from scripts.service_rig import Service, series, storescu
 from tests.namespace import isolated
 from tests.orthanc import Orthanc
 from tests.runs import QUIETCT
-from tests.service.serving import Pacs, Service, associated, series
-from tests.service.toolkit import storescu
+from tests.service.serving import Pacs, associated
 
 pytestmark = pytest.mark.slow
 (

@@ -10,14 +10,15 @@ import pytest
 from click.testing import CliRunner
 from pydicom.uid import ImplicitVRLittleEndian, JPEG2000Lossless, JPEGLSLossless, RLELossless
 
+import quietct
 from quietct.engine.faults import ScanError
 from quietct.phantom.dicom import write_series
 from quietct_actors.cli import main
+from scripts.service_rig import series, storescu
 from tests.archives import SPACING_MM, noisy_body, write_times
 from tests.in_process import InProcess
 from tests.runs import QUIETCT
-from tests.service.serving import Pacs, series
-from tests.service.toolkit import storescu
+from tests.service.serving import Pacs
 
 
 def command(served, name, *words):
@@ -127,6 +128,13 @@ def test_a_pacs_that_wants_compression_gets_the_same_pixels(served, tmp_path, sy
         made.SOPInstanceUID,
     )
     assert (image.pixel_array == made.pixel_array).all()
+
+
+def test_what_a_batch_left_in_out_can_be_sent(served, pacs, tmp_path):
+    series(tmp_path / "ct")
+    quietct.denoise_files([tmp_path / "ct"], served.out, "wiener", dicom=True, report=False)
+    assert command(served.start(), "resend", *served.results(), "--to", pacs.address).exit_code == 0
+    served.until(lambda: len(pacs.images) == 4)
 
 
 def test_a_wrong_title_is_parked_and_resent_once_the_settings_are_mended(served, pacs, tmp_path):

@@ -1,12 +1,10 @@
 """The policy alone, between a model of its senders, its engine and its PACS, in any order."""
 
+import random
 from collections import Counter, defaultdict
 from itertools import count
 
 import pytest
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 from upath import UPath
 
 from quietct import InputError
@@ -18,17 +16,16 @@ from quietct_actors.service.state.series import Export, Labels, Series, Signatur
 
 SLICES = 4
 # A key is a scan and the patient that it was sent under. Patient C comes with new UIDs.
-KEYS = st.sampled_from(["1A", "1B", "1C", "2A"])
-IMAGES = st.sampled_from([range(SLICES)] * 3 + [range(2), range(2, SLICES), range(3), range(1, 2)])
-ENDINGS = ["release"] * 3 + ["stay", "abort", "die inside", "refused"]
-PICK = st.integers(0, 5)
+KEYS = ["1A", "1B", "1C", "2A"]
+IMAGES = [range(SLICES)] * 3 + [range(2), range(2, SLICES), range(3), range(1, 2)]
+ENDINGS = ["release"] * 4 + ["stay", "abort", "die inside", "refused"]
+ANSWERS = ["taken"] * 4 + ["passing", "refused"]
 
 
-class World(RuleBasedStateMachine):
+class World:
     """It keeps its own account of who arrived last and of what is cut, to judge the policy by."""
 
     def __init__(self):
-        super().__init__()
         self.states, self.lines, self.clock, self.strength = {}, [], count(1), 1
         self.waits, self.jobs, self.sends, self.open = {}, {}, {}, {}
         self.files, self.pacs = defaultdict(set), Counter()
@@ -67,7 +64,6 @@ class World(RuleBasedStateMachine):
             for other, at in self.last.items()
         )
 
-    @rule(key=KEYS, images=IMAGES, ending=st.sampled_from(ENDINGS))
     def send(self, key, images, ending):
         association = str(next(self.clock))
         lost = images[-1] if ending in ("die inside", "refused") else None
@@ -90,18 +86,13 @@ class World(RuleBasedStateMachine):
         if finished is not None:
             self.report(key, e.Disconnected(association, finished, len(self.files[key])))
 
-    @precondition(lambda self: self.open)
-    @rule(finished=st.booleans())
     def hang_up(self, finished):
         self.close(min(self.open), finished)
 
-    @rule(key=KEYS, images=IMAGES)
     def copy_to_the_folder(self, key, images):
         for image in images:
             self.arrive(key, image, "folder")
 
-    @precondition(lambda self: self.waits)
-    @rule(pick=PICK)
     def settle(self, pick):
         del self.waits[key := _one_of(self.waits, pick)]
         series, has = self.get(key), sorted(self.files[key])
@@ -112,8 +103,6 @@ class World(RuleBasedStateMachine):
         lacks = not series.missed <= stack.images
         self.report(key, e.Settled(series.turn, (found,) * bool(has), (), has_gap, lacks))
 
-    @precondition(lambda self: self.jobs)
-    @rule(pick=PICK, fails=st.sampled_from([False] * 5 + [True]))
     def denoise(self, pick, fails):
         key, identity = self.jobs.pop(job := _one_of(self.jobs, pick))
         export = Export(job, 1001, identity.count(",") + 1)
@@ -122,8 +111,6 @@ class World(RuleBasedStateMachine):
         )
         self.report(key, event)
 
-    @precondition(lambda self: self.sends)
-    @rule(pick=PICK, answer=st.sampled_from(["taken"] * 3 + ["passing", "refused"]))
     def deliver_an_image(self, pick, answer):
         key = self.sends.pop(name := _one_of(self.sends, pick))
         if (name, "pacs") not in self.get(key).sendable():
@@ -142,12 +129,10 @@ class World(RuleBasedStateMachine):
         self.sends[name] = key
         self.report(key, e.Sent(name, "pacs", delivery.sent + 1))
 
-    @rule()
     def let_it_work(self):
         while self.waits or self.jobs:
             self.settle(0) if self.waits else self.denoise(0, False)
 
-    @rule(loses_index=st.booleans(), strength=st.integers(1, 2), backfill=st.booleans())
     def restart(self, loses_index, strength, backfill):
         for association in list(self.open):
             self.close(association, None)
@@ -162,7 +147,6 @@ class World(RuleBasedStateMachine):
             if "under way" in dict(machine.tags_of(self.get(key))):
                 self.report(key, e.Restarted())
 
-    @rule(key=KEYS)
     def dismiss(self, key):
         for alert in all_alerts(self.get(key)):
             if alert.kind != "parked":
@@ -171,7 +155,7 @@ class World(RuleBasedStateMachine):
     def check_replay(self):
         assert replay(map(parse, self.lines)) == self.states
 
-    def teardown(self):
+    def come_to_rest(self):
         while self.open:
             self.hang_up(True)
         self.let_it_work()
@@ -196,10 +180,26 @@ def _one_of(choices, pick):
     return sorted(choices)[pick % len(choices)]
 
 
-TestAnyOrderOfEvents = World.TestCase
-TestAnyOrderOfEvents.settings = settings(
-    max_examples=100, stateful_step_count=30, deadline=None, derandomize=True
-)
+def test_any_order_of_events():
+    for seed in range(150):
+        live_through(seed)
+
+
+def live_through(seed):
+    world, chance = World(), random.Random(seed)
+    one_of, keys = chance.choice, KEYS[: chance.randint(1, len(KEYS))]
+    for _ in range(chance.randint(5, 40)):
+        pick, yes = chance.randrange(6), [chance.random() < 0.3 for _ in range(2)]
+        steps = [(world.send, one_of(keys), one_of(IMAGES), one_of(ENDINGS))] * 3
+        steps += [(world.copy_to_the_folder, one_of(keys), one_of(IMAGES))]
+        steps += [(world.restart, yes[0], one_of([1, 2]), yes[1]), (world.dismiss, one_of(keys))]
+        steps += [(world.let_it_work,)] * 2 + [(world.hang_up, not yes[0])] * bool(world.open)
+        steps += [(world.settle, pick)] * 3 * bool(world.waits)
+        steps += [(world.denoise, pick, all(yes))] * 3 * bool(world.jobs)
+        steps += [(world.deliver_an_image, pick, one_of(ANSWERS))] * 20 * bool(world.sends)
+        step, *arguments = one_of(steps)
+        step(*arguments)
+    world.come_to_rest()
 
 
 @pytest.fixture
@@ -241,12 +241,12 @@ def test_the_index_and_the_journal_agree_through_merges_faults_and_losses(
 
 def test_no_line_is_dropped_in_silence(journal, tmp_path, monkeypatch, caplog):
     line = Entry(1, "key", e.Changed("/in")).to_json()
-    newer = line.replace('"root"', '"colour":1,"root"').replace('"at"', '"by":2,"at"')
+    newer = line.replace('"root"', '"shade":1,"root"').replace('"at"', '"by":2,"at"')
     journal.write(next_page(journal.pages()[-1], "events"), [newer, line[:30]])
     monkeypatch.setattr(machine, "MOST_EVENT_PAGES", 1)
     running = machine.Machine(journal, tmp_path / "index")
     assert running.get("key").root == "/in"
-    assert all(words in caplog.text for words in ("colour", "by", "cannot be read"))
+    assert all(words in caplog.text for words in ("shade", "by", "cannot be read"))
     running.report("key", e.Redo())
     running.flush()
     assert journal.states()[1] == [line[:30]]

@@ -12,14 +12,13 @@ import pytest
 
 from quietct import InputError
 from quietct.sources.discovery import discover
+from scripts.service_rig import Service, acknowledged, series, start_storescu, storescu
 from tests.cluster.peers import start_s3
 from tests.conftest import missing
 from tests.namespace import isolated
 from tests.orthanc import Orthanc
 from tests.prometheus import Prometheus
 from tests.runs import QUIETCT, processes, wait_for
-from tests.service.serving import Service, series
-from tests.service.toolkit import acknowledged, start_storescu, storescu
 
 pytestmark = pytest.mark.slow
 MANUAL = Path(__file__).parents[2] / "docs" / "service.md"

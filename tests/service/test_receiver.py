@@ -17,8 +17,8 @@ from pynetdicom import AE, _config
 
 from quietct_actors.cli import main
 from quietct_actors.network.association import SYNTAXES, keep_answers
-from tests.service.serving import Pacs, associated, series
-from tests.service.toolkit import storescu
+from scripts.service_rig import series, storescu
+from tests.service.serving import Pacs, associated
 
 SENDERS = """
     [[senders]]

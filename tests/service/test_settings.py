@@ -16,8 +16,9 @@ from quietct_actors.service.checking import check_rules
 from quietct_actors.service.rules import Rule
 from quietct_actors.service.settings import ServiceSettings
 from quietct_actors.service.settings_file import load_settings
+from scripts.service_rig import free_port, series
 from tests.in_process import InProcess
-from tests.service.serving import Pacs, free_port, series
+from tests.service.serving import Pacs
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "service.md").read_text()
 BASE = "out = 'out'\nlisten = 11112\n"

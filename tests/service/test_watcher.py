@@ -19,8 +19,8 @@ from quietct_actors.service.paths import ServicePaths
 from quietct_actors.service.start_times import StartTimes
 from quietct_actors.service.state.journal import Journal, next_page
 from quietct_actors.service.state.machine import Machine
+from scripts.service_rig import series
 from tests.archives import noisy_body
-from tests.service.serving import series
 
 
 def watch(folder, **options):

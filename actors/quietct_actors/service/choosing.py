@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from upath import UPath
 
+from quietct.engine.summary import Summary
 from quietct.errors import InputError
 from quietct_actors.service.labels import Labeller, Search
 from quietct_actors.service.requests import published_settings
@@ -35,6 +36,11 @@ class Choice:
             raise InputError(f"{out} has never had a service: start `quietct serve` on it first")
         owners = {name: series for series in records[0].values() for name in names_of(series)}
         named = [text.rstrip("/").rpartition("/")[2].partition(".")[0] for text in names]
+        if set(named) - owners.keys():
+            from quietct_actors.service.engine_link import Results
+
+            made = (one for one in Summary.read(out).records if one.state == "done")
+            owners = {r.name: Results(out).as_series(r) for r in made if r.name in named} | owners
         if unknown := [name for name in named if name not in owners]:
             raise InputError(f"{out} has no {unknown[0]}: `quietct status --csv` lists the names")
         search = Search(Labeller.of(out), **searched)

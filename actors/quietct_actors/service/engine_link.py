@@ -22,11 +22,11 @@ from quietct.outputs.exporter import remove_exports
 from quietct.outputs.manifest import ROOT_FILE, checksum, read_shard_record
 from quietct.outputs.paths import ResultPaths, StatePaths
 from quietct.quality.checks import IMAGE_CHECKS
-from quietct.sources.findings import Failed
+from quietct.sources.findings import Failed, digest
 from quietct.sources.scan import Scan
 from quietct.storage import list_names, remove
 from quietct_actors.service.state import events
-from quietct_actors.service.state.series import Export
+from quietct_actors.service.state.series import Export, Result, Series, Stack, Version
 
 
 def job_key(scan: Scan, recipe: Recipe, out: UPath) -> str:
@@ -54,6 +54,18 @@ class Results:
             content = self.images(name)[0].read_bytes()
             return pydicom.dcmread(io.BytesIO(content), stop_before_pixels=True)
         return None
+
+    def export_of(self, record: Record) -> Export | None:
+        header = self.first_header(record.name)
+        if not header:
+            return None
+        return Export(str(header.SeriesInstanceUID), int(header.SeriesNumber), record.slices)
+
+    def as_series(self, record: Record) -> Series:
+        """A series to stand for a result that `quietct denoise` made, so that it can be sent."""
+        result = Result(record.key, record.name, state="done", export=self.export_of(record))
+        stack = Stack(key := digest(record.name), frozenset(), key)
+        return Series(key, versions=[Version(stack, [result])])
 
     def damaged(self) -> set[str]:
         """Those that `status --verify` has marked."""
@@ -112,6 +124,10 @@ class EngineLink:
         if record and record.state == "done" and record.stamp != scan.stamp:
             self._ledger.put(replace(record, source=scan.source, stamp=scan.stamp))
 
+    def batch_result(self, name: str) -> Series | None:
+        record = find_record(self._ledger, name)
+        return self.results.as_series(record) if record and record.state == "done" else None
+
     def forget(self, job: str) -> None:
         if (record := self._ledger.get(job)) and record.state != "done":
             self._ledger.put(replace(record, state="forgotten"))
@@ -139,9 +155,7 @@ class EngineLink:
             self.on_end()
 
     def _denoised(self, record: Record) -> events.Denoised:
-        export = None
-        if header := self.results.first_header(record.name):
-            export = Export(str(header.SeriesInstanceUID), int(header.SeriesNumber), record.slices)
+        export = self.results.export_of(record)
         fault = "" if export else next(iter(record.notes), "OUT lacks its DICOM series")
         checks = tuple(flag for flag in record.flags if flag in IMAGE_CHECKS)
         return events.Denoised(record.key, record.name, record.stamp, export, fault, checks)

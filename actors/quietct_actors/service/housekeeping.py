@@ -1,8 +1,11 @@
 """The service's chores: writing the journal, requests, retention, repairs and OUT's index."""
 
+import gc
 import logging
 import time
+from contextlib import suppress
 
+from quietct.storage import storage_faults
 from quietct_actors.service.audit import Audit
 from quietct_actors.service.disks import Disks
 from quietct_actors.service.engine_link import EngineLink
@@ -17,6 +20,7 @@ log = logging.getLogger(__name__)
 STEP_S = 1.0
 # However many scans the index lists, it gets no more than this share of the time.
 REST_RATIO = 20
+_COLLECT_EVERY_S = 10.0
 _DAY_S, _RAREST_S = 86_400, 600
 
 
@@ -46,6 +50,7 @@ class Housekeeping(Loop):
         self._settings, self._machine, self._link = settings, machine, link
         self._spool, self._disks, self._audit = spool, disks, audit
         self._expire_at, self._index_at, self._indexed, self._was_low = 0.0, 0.0, -1, False
+        self._collect_at = time.monotonic() + _COLLECT_EVERY_S
         self._damaged: set[str] = set()
 
     def step(self) -> float:
@@ -61,7 +66,14 @@ class Housekeeping(Loop):
             self.beat()
         self._repair()
         self._renew_index()
+        self._collect_garbage()
         return STEP_S
+
+    def _collect_garbage(self) -> None:
+        """Each association leaves reference cycles, which Python alone would let pile up."""
+        if time.monotonic() >= self._collect_at:
+            gc.collect()
+            self._collect_at = time.monotonic() + _COLLECT_EVERY_S
 
     def _tell_of_low_disk(self) -> None:
         if (is_low := self._disks.low()) and not self._was_low:
@@ -78,6 +90,9 @@ class Housekeeping(Loop):
         def before(period_days: float) -> float:
             return time.time() - period_days * _DAY_S
 
+        # Files go only once OUT records what came of them, unless it is too full for that.
+        with suppress(*storage_faults()):
+            self._machine.flush()
         if self._spool:
             self._spool.expire_aside(before(days.set_aside_days))
             periods = {
@@ -109,11 +124,13 @@ class Housekeeping(Loop):
             "redo": events.Redo(),
         }
         keys = [name] if request.action == "redo" else self._machine.keys(f"name {name}")
+        if not keys and (series := self._link.batch_result(name)):
+            keys = [self._machine.report(series.key, events.Snapshot(series)).key]
         for key in keys:
             labels = self._machine.report(key, asked[request.action]).labels
             self._audit.add("request", **vars(request), series_uid=labels and labels.series_uid)
         if not keys:
-            log.warning("%s: was not made by the service", name, extra={"scan": name})
+            log.warning("%s: is not in OUT", name, extra={"scan": name})
 
     def _repair(self) -> None:
         """The engine repairs what `status --verify` has marked, once it is given the scan."""

@@ -39,7 +39,10 @@ class _Server(ThreadedAssociationServer):
     daemon_threads, request_queue_size = True, 128
 
     def service_actions(self) -> None:
-        """pynetdicom would collect the whole process's garbage every few connections."""
+        """pynetdicom would collect the whole process's garbage every few connections.
+
+        That would hold up senders, so housekeeping does it instead.
+        """
 
 
 @contextmanager

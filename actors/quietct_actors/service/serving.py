@@ -1,5 +1,6 @@
 """The service put together: the machine, with those who report to it and act for it."""
 
+import gc
 import logging
 import time
 from collections.abc import Iterator
@@ -57,6 +58,9 @@ def serve(
 ) -> None:
     """Run until interrupted. Call this on the main thread. Files older than the start are old."""
     with open_service(settings, backfill, started_at) as service, connect(cluster) as executor:
+        # The libraries stay for good, so collecting garbage need not look at them again.
+        gc.collect()
+        gc.freeze()
         service.run(executor)
 
 
