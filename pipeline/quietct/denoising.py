@@ -3,6 +3,7 @@
 Callers keep BLAS on one thread, because a threaded sum rounds differently.
 """
 
+import pickle
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -31,11 +32,16 @@ def learn_model(
 def prepare_model(model: Model[Any]) -> Model[Any]:
     """The model with its dictionaries ready for coding: whitened, with Gram matrices and bases.
 
-    It pickles, and applying it only reads its arrays, so threads and processes can share one.
+    It pickles and its arrays are read-only, so threads and processes can share one.
     """
     if model.prepared is not None:
         return model
-    return replace(model, prepared=find_method(model.method).prepare(model))
+    # This is how Ray's workers get it, and numba compiles apart for read-only arrays.
+    buffers: list[pickle.PickleBuffer] = []
+    ready = replace(model, prepared=find_method(model.method).prepare(model))
+    shell = pickle.dumps(ready, protocol=5, buffer_callback=buffers.append)
+    shared: Model[Any] = pickle.loads(shell, buffers=[one.raw().toreadonly() for one in buffers])
+    return shared
 
 
 def apply_model(

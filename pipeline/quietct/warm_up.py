@@ -57,8 +57,10 @@ def _last_change() -> str:
 
 
 def _denoise_a_scrap(method: str) -> None:
-    hu = np.random.default_rng(0).normal(40, 20, (3, 64, 64))
-    volume = ArrayVolume.of(hu, padding=np.eye(64, dtype=bool))
-    model = learn_model(volume, method, find_method(method).settings())
-    for _, before, after, padding in apply_model(volume, model, range(len(hu))):
-        measure_slices(before, after, padding, (1.0, 1.0))
+    """A lone slice, and a volume whose noise is alike in neighbours, take different kernels."""
+    noise = np.random.default_rng(0).normal(40, 20, (4, 64, 64))
+    for hu in (noise[:1], noise[:-1] + noise[1:] / 2):
+        volume = ArrayVolume.of(hu, (1.0, 0.7, 0.7), padding=np.eye(64, dtype=bool), slice_axis=0)
+        model = learn_model(volume, method, find_method(method).settings())
+        for _, before, after, padding in apply_model(volume, model, range(len(hu))):
+            measure_slices(before, after, padding, (1.0, 1.0))

@@ -54,7 +54,7 @@ def test_ledger_and_journal_agree_with_a_plain_dictionary(tmp_path_factory, chan
         expected = {key: record for key, record in expected.items() if record.state in STATES}
         assert {record.key: record for record in archive.ledger.records(*STATES)} == expected
         assert all(archive.ledger.get(key) == expected.get(key) for key in "abcde")
-    assert ledger.read_journal(StatePaths(out).journal, Record) == expected
+    assert ledger.read_journal(StatePaths(out).journal) == expected
     assert len(ledger.list_pages(StatePaths(out).journal)) <= 2
 
 
@@ -132,4 +132,4 @@ def test_a_run_that_lost_its_lease_records_nothing_more(out, tmp_path):
         archive.ledger.put(Record("a", "done", "source"))
         archive.record()
         assert "taken over" in str(archive.lost)
-    assert ledger.read_journal(StatePaths(out).journal, Record) == {}
+    assert ledger.read_journal(StatePaths(out).journal) == {}

@@ -17,7 +17,7 @@ _SHORT_LIFE_S, _MOST_SHORT_LIVES = 60, 5
 
 
 @contextmanager
-def running_ray() -> Iterator[None]:
+def stoppable() -> Iterator[None]:
     """Inside this, Ctrl-C, SIGTERM and a closed terminal all end the command cleanly."""
     logging.basicConfig(format="%(message)s")
     for package in ("quietct", "quietct_actors"):

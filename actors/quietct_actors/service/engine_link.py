@@ -111,7 +111,7 @@ class EngineLink:
         """Report each job that has ended. If that raises, the next call takes it up again."""
         while self._ended:
             record = self._ended[0]
-            self._store.flush()
+            self._store.ledger.flush()
             if record.failure:
                 report(events.Failed(record.key, record.stamp, record.failure))
             else:

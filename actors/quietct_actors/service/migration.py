@@ -51,7 +51,7 @@ class _Records:
         self._histories = _read_files(root / "series")
         self._sightings = _read_files(root / "likenesses")
         self._alerts = _read_ledger(root / "alerts")
-        self._scans = read_journal(StatePaths(out).journal, Record)
+        self._scans = read_journal(StatePaths(out).journal)
         self._deliveries: defaultdict[str, list[Plain]] = defaultdict(list)
         for delivery in _read_ledger(root / "deliveries"):
             self._deliveries[delivery["name"]].append(delivery)

@@ -14,7 +14,7 @@ from math import prod
 from typing import TYPE_CHECKING
 
 from quietct.engine.executor import Executor, Outcome
-from quietct.engine.faults import Failure, OutageError, ScanError
+from quietct.engine.faults import OutageError, ScanError
 from quietct.engine.graph import TaskGraph
 from quietct.engine.job import Job
 from quietct.engine.lease import Progress
@@ -116,12 +116,6 @@ class Engine:
         """Record what discovery could not read, and return its key."""
         self._end(record := unreadable_record(failed))
         return record.key
-
-    def fail(
-        self, record: Record, kind: Failure, reason: str, queued: _Queued | None = None
-    ) -> None:
-        failed = replace(record, state="failed", failure=kind, reason=reason)
-        self._end(replace(failed, finished_at=time.time()), queued)
 
     def close(self) -> None:
         """No more scans will come."""
@@ -250,7 +244,8 @@ class Engine:
             self._retry(queued, RETRY_DELAYS_S[queued.setbacks])
             queued.setbacks += 1
         else:
-            self.fail(queued.record, fault.kind, fault.reason, queued)
+            failed = replace(queued.record, state="failed", failure=fault.kind, reason=fault.reason)
+            self._end(replace(failed, finished_at=time.time()), queued)
 
     def _retry(self, queued: _Queued, delay_s: float) -> None:
         self.store.ledger.put(replace(queued.record, state="waiting"))

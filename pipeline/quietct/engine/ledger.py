@@ -11,18 +11,16 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from upath import UPath
 
-from quietct.engine.record import JournalEntry, Record
+from quietct.engine.record import Record
 from quietct.errors import InputError
 from quietct.outputs.paths import StatePaths, key_of
 from quietct.storage import list_names, read_file, remove, write_file
 
 log = logging.getLogger(__name__)
 FORMAT = b"1\n"
-L = TypeVar("L", bound=JournalEntry)
 _MOST_PAGES = 200
 _BATCH = 1000
 # The kernel caches the file anyway, so SQLite's own cache need not grow with it.
@@ -34,56 +32,46 @@ _SCHEMA = """
 """
 
 
-class Ledger(Generic[L]):
+class Ledger:
     """Any thread may use it. Changes wait in memory until `flush`, so a full disk loses none.
 
     The index is rebuilt from OUT whenever it is lost, damaged or not of OUT's last page.
     """
 
-    def __init__(self, folder: UPath, kind: type[L], file: Path) -> None:
-        self._folder, self._kind, self.changes = folder, kind, 0
-        self._changed: dict[str, L] = {}
+    def __init__(self, folder: UPath, file: Path) -> None:
+        self._folder, self.changes = folder, 0
+        self._changed: dict[str, Record] = {}
         self._lock, self._flushing = threading.Lock(), threading.Lock()
         pages = list_pages(folder)
         self._pages, self._last_page = len(pages), max(pages, default=None)
-        self._db = open_index(file, _SCHEMA, "SELECT * FROM position", self._last_page)
+        self._db = _open_index(file, self._last_page)
         if not self._db.execute("SELECT * FROM position").fetchall():
-            self._index(read_journal(folder, kind))
+            self._index(read_journal(folder))
 
     @property
     def is_flushed(self) -> bool:
         return not self._changed
 
-    def get(self, key: str) -> L | None:
+    def get(self, key: str) -> Record | None:
         with self._lock:
             if record := self._changed.get(key):
                 return None if record.state == "forgotten" else record
             row = self._db.execute("SELECT record FROM scans WHERE key = ?", (key,)).fetchone()
-        return self._kind.from_json(row[0]) if row else None
+        return Record.from_json(row[0]) if row else None
 
-    def put(self, record: L) -> None:
+    def put(self, record: Record) -> None:
         with self._lock:
             self._changed[record.key] = record
             self.changes += 1
 
-    def starting(self, prefix: str) -> list[L]:
-        """The records whose keys start with `prefix`."""
-        query = "SELECT key, record FROM scans WHERE key >= ?1 AND key < ?1 || char(1114111)"
-        with self._lock:
-            found = {
-                key: self._kind.from_json(text) for key, text in self._db.execute(query, (prefix,))
-            }
-            found |= {key: one for key, one in self._changed.items() if key.startswith(prefix)}
-        return [record for record in found.values() if record.state != "forgotten"]
-
-    def records(self, *states: str) -> Iterator[L]:
+    def records(self, *states: str) -> Iterator[Record]:
         """The records in any of `states`."""
         with self._lock:
             changed = dict(self._changed)
         yield from (record for record in changed.values() if record.state in states)
         for state in states:
             yield from (
-                self._kind.from_json(text) for key, text in self._rows(state) if key not in changed
+                Record.from_json(text) for key, text in self._rows(state) if key not in changed
             )
 
     def flush(self) -> None:
@@ -121,7 +109,7 @@ class Ledger(Generic[L]):
             yield from rows
             after = rows[-1][0]
 
-    def _index(self, records: dict[str, L]) -> None:
+    def _index(self, records: dict[str, Record]) -> None:
         rows = [(key, record.state, record.to_json()) for key, record in records.items()]
         with self._lock:
             with self._db:
@@ -134,24 +122,24 @@ class Ledger(Generic[L]):
                     del self._changed[key]
 
 
-def find_record(ledger: Ledger[Record], name: str) -> Record | None:
+def find_record(ledger: Ledger, name: str) -> Record | None:
     """The record of a result, or of a scan that has none yet, by the name that `status` gives."""
     record = ledger.get(key_of(name))
     return record if record and (record.name or record.key) == name else None
 
 
-def open_index(file: Path, schema: str, question: str, answer: object) -> sqlite3.Connection:
-    """An index as it was left if it is sound and gives `answer`, and else an empty one."""
+def _open_index(file: Path, last_page: str | None) -> sqlite3.Connection:
+    """The index as it was left if it is sound and of that page, and else an empty one."""
 
     def connect() -> sqlite3.Connection:
         file.touch(0o600)
         return sqlite3.connect(file, check_same_thread=False)
 
-    script = _PRAGMAS + schema
+    script = _PRAGMAS + _SCHEMA
     index = connect()
     with suppress(sqlite3.DatabaseError):
         index.executescript(script)
-        if index.execute(question).fetchall() == [(answer,)]:
+        if index.execute("SELECT * FROM position").fetchall() == [(last_page,)]:
             return index
     index.close()
     for part in file.parent.glob(f"{file.name}*"):
@@ -173,7 +161,7 @@ def list_pages(folder: UPath) -> list[str]:
     return [name for name in list_names(folder) if name.endswith(".jsonl")]
 
 
-def read_journal(folder: UPath, kind: type[L]) -> dict[str, L]:
+def read_journal(folder: UPath) -> dict[str, Record]:
     """Every record, by key. This is safe while a run writes."""
     while True:
         pages = [(folder / name).path for name in list_pages(folder)]
@@ -185,7 +173,7 @@ def read_journal(folder: UPath, kind: type[L]) -> dict[str, L]:
         records = {}
         for line in b"\n".join(contents).splitlines():
             try:
-                record = kind.from_json(line)
+                record = Record.from_json(line)
             except (TypeError, ValueError):
                 # Results describe themselves, so the next run finds again what a bad line held.
                 if line.strip():

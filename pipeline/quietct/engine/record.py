@@ -10,31 +10,12 @@ from quietct.engine.faults import Failure
 
 log = logging.getLogger(__name__)
 # `changed` holds a result's place while a run finds out whether its source's pixels have changed.
+# A record that is `forgotten` is as if it had never been.
 State = Literal["waiting", "running", "done", "failed", "changed", "superseded", "forgotten"]
 
 
 @dataclass(frozen=True)
-class JournalEntry:
-    """What a ledger keeps under a key. In the state `forgotten`, it is as if it had never been."""
-
-    key: str
-    state: str
-
-    def to_json(self) -> str:
-        return json.dumps(vars(self))
-
-    @classmethod
-    def from_json(cls, text: str | bytes) -> Self:
-        """A field that this version lacks is named in the log, and the rest is kept."""
-        values = dict(json.loads(text))
-        for unknown in values.keys() - cls.__dataclass_fields__.keys():
-            _tell_of_field(unknown)
-            del values[unknown]
-        return cls(**values)
-
-
-@dataclass(frozen=True)
-class Record(JournalEntry):
+class Record:
     """`key` stands for the scan and its settings, and `name` is its result's once there is one.
 
     `identity` and `stamp` are the scan's, and `recipe` is the digest of the settings: what
@@ -42,6 +23,7 @@ class Record(JournalEntry):
     `wall_seconds` the time from the first task to the last.
     """
 
+    key: str
     state: State
     source: str
     identity: str = ""
@@ -68,6 +50,18 @@ class Record(JournalEntry):
     seconds: dict[str, float] = field(default_factory=dict)
     wall_seconds: float | None = None
     finished_at: float | None = None
+
+    def to_json(self) -> str:
+        return json.dumps(vars(self))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        """A field that this version lacks is named in the log, and the rest is kept."""
+        values = dict(json.loads(text))
+        for unknown in values.keys() - cls.__dataclass_fields__.keys():
+            _tell_of_field(unknown)
+            del values[unknown]
+        return cls(**values)
 
 
 @cache

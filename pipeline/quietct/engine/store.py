@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import platformdirs
 from upath import UPath
@@ -21,7 +20,6 @@ from quietct.engine.faults import is_of_storage, is_out_of_space
 from quietct.engine.job import Recipe
 from quietct.engine.lease import Lease, LeaseError, Progress
 from quietct.engine.ledger import FORMAT, Ledger, check_format
-from quietct.engine.record import Record
 from quietct.errors import InputError
 from quietct.outputs.paths import StatePaths
 from quietct.sources.findings import digest
@@ -41,9 +39,8 @@ _RECORD_EVERY_S = 1.0
 class OutputStore:
     """`progress` is asked for what `status` should show, and `lost` is set if the lease is."""
 
-    def __init__(self, out: UPath, ledger: Ledger[Record], lease: Lease) -> None:
+    def __init__(self, out: UPath, ledger: Ledger, lease: Lease) -> None:
         self.out, self.ledger, self._lease = out, ledger, lease
-        self.ledgers: list[Ledger[Any]] = [ledger]
         self.progress: Callable[[], Progress] = Progress
         self.lost: LeaseError | None = None
 
@@ -52,17 +49,13 @@ class OutputStore:
         if recipe.model and recipe.model_file:
             write_file(StatePaths(self.out).models / recipe.model, recipe.model_file)
 
-    def flush(self) -> None:
-        for ledger in self.ledgers:
-            ledger.flush()
-
     def record(self, ended: bool = False) -> bool:
         """Put the ledger's changes and the run's progress in OUT. False if storage is out."""
         try:
             progress = self.progress()
-            if self._lease.is_due(progress) or not all(one.is_flushed for one in self.ledgers):
+            if self._lease.is_due(progress) or not self.ledger.is_flushed:
                 self._lease.renew(progress)
-                self.flush()
+                self.ledger.flush()
             if ended:
                 self._lease.renew(self.progress(), ended=True)
         except LeaseError as error:
@@ -94,7 +87,7 @@ def open_store(out: UPath, state: Path | None = None) -> Iterator[OutputStore]:
         remedy = "free some space there" if is_out_of_space(error) else "choose another OUT"
         raise InputError(f"cannot write to {out} ({cause}): {remedy}") from error
     try:
-        ledger = Ledger(StatePaths(out).journal, Record, state_file(out, state, "scans"))
+        ledger = Ledger(StatePaths(out).journal, state_file(out, state, "scans"))
     except (OSError, sqlite3.Error) as error:
         with suppress(*storage_faults()):
             lease.renew(Progress(), ended=True)
@@ -116,8 +109,7 @@ def open_store(out: UPath, state: Path | None = None) -> Iterator[OutputStore]:
         # Storage that hangs must not keep a stopped run alive. The next run finds the results.
         recorder.join(5)
         if not recorder.is_alive():
-            for one in store.ledgers:
-                one.close()
+            ledger.close()
 
 
 def state_file(out: UPath, state: Path | None, kind: str) -> Path:

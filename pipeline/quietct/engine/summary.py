@@ -51,7 +51,7 @@ class Summary:
     def read(cls, out: UPath) -> Self:
         if not check_format(out):
             raise InputError(f"{out} holds no run of quietct: give the OUT of `denoise` or `serve`")
-        journal = read_journal(StatePaths(out).journal, Record)
+        journal = read_journal(StatePaths(out).journal)
         records = sorted(
             (r for r in journal.values() if r.state != "changed"), key=lambda record: record.source
         )

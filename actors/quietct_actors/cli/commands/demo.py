@@ -15,9 +15,9 @@ SLICES = 16
 )
 def demo(folder: Path) -> None:
     """Simulate a low-dose scan, denoise it, and score the result. DIR is ./demo by default."""
-    from quietct_actors.cli.lifetime import running_ray
+    from quietct_actors.cli.lifetime import stoppable
 
-    with running_ray():
+    with stoppable():
         from quietct.engine.job import Recipe
         from quietct.outputs.paths import ResultPaths
         from quietct.outputs.result import Result

@@ -118,9 +118,9 @@ def denoise(
 
     Run the same command again to finish a run that was stopped.
     """
-    from quietct_actors.cli.lifetime import running_ray
+    from quietct_actors.cli.lifetime import stoppable
 
-    with running_ray():
+    with stoppable():
         from quietct.engine.batch import mirror_fields
         from quietct.engine.job import Recipe
         from quietct_actors.cli.batch import run_batch

@@ -110,12 +110,12 @@ def _check(settings: "ServiceSettings") -> None:
 
 def _run(settings: "ServiceSettings", backfill: "Backfill", started_at: float) -> None:
     from quietct.engine.faults import ClusterLostError
-    from quietct_actors.cli.lifetime import running_ray
+    from quietct_actors.cli.lifetime import stoppable
     from quietct_actors.cluster.connection import Cluster
 
     cluster = Cluster(settings.address, settings.workers, settings.task_timeout)
     try:
-        with running_ray():
+        with stoppable():
             try:
                 from quietct_actors.service.serving import serve
 
