@@ -2,20 +2,26 @@ import json
 import re
 from base64 import b64decode
 from io import BytesIO
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pydicom
 import pytest
+from bs4 import BeautifulSoup
 from click.testing import CliRunner
 from PIL import Image
 from playwright.sync_api import expect
-from scipy import special
+from scipy import ndimage, special
 
+import quietct
+from quietct.array_volume import ArrayVolume
 from quietct.phantom.dicom import write_series
 from quietct.phantom.simulation import simulate
+from quietct.quality.qa.trial import Kind, Trial
 from quietct.quality.transfer import distances_mm
 from quietct_actors.cli import main
+from tests.pages.test_report import curves_of, noise_on_the_page
 from tests.pages.viewing import MARKUP
 from tests.quality.test_measures import gaussian_falls_to
 
@@ -79,14 +85,52 @@ def test_a_known_phantom_is_found_and_measured(phantom, tmp_path):
 
 def test_the_phantoms_page_sets_strengths_side_by_side(phantom, tmp_path, open_page):
     assert qa(phantom, "--strength", 0.5, "--strength", 1, out=tmp_path / "new").exit_code == 0
-    (path,) = (tmp_path / "new").iterdir()
+    (path,) = (tmp_path / "new").glob("qa-*")
     page = open_page(path.read_text("utf-8"), width=380)
     expect(page.locator("h1")).to_have_text(MARKUP[:64])
     expect(page.locator(".insert")).to_have_count(4)
     expect(page.locator(".insert th").nth(2)).to_have_text("Strength 1")
+    expect(page.locator(".insert").first).to_contain_text(
+        re.compile("contrast .1000 HU.*non-prewhitening", re.S)
+    )
 
 
-def test_settings_reach_the_method_and_the_page(phantom, tmp_path):
+def test_the_tables_peak_is_the_plots_and_its_noise_the_reports(phantom, tmp_path):
+    (scan,) = json.loads(qa(phantom, "--json", out=tmp_path).stdout)["scans"]
+    page = BeautifulSoup(Path(scan["page"]).read_text("utf-8"), "html.parser")
+    curves = curves_of(page.select_one('svg[aria-label^="Noise power"]'))
+    quietct.denoise_files(phantom, tmp_path / "out", "wiener", state=tmp_path / "state")
+    [report] = (tmp_path / "out").glob("series*.html")
+    tiles, _ = noise_on_the_page(report.read_text("utf-8"))
+    for reading, (f, power), tile in zip(scan["readings"].values(), curves, tiles, strict=True):
+        assert np.interp(reading["peak_frequency_per_mm"], f, power) == pytest.approx(
+            power.max(), rel=0.005
+        )
+        assert reading["noise_hu"] == pytest.approx(tile, rel=0.07)
+
+
+def test_several_methods_and_another_tools_series_stand_side_by_side(phantom, tmp_path):
+    image = quietct.read(phantom)
+    blurred = ndimage.gaussian_filter(image.hu, (0, 1.2, 1.2))
+    quietct.write(image.with_hu(blurred), tmp_path / "theirs.nii")
+    options = ["--method", "tv", "--set", "window=3", "--other", f"Blur={tmp_path / 'theirs.nii'}"]
+    run = json.loads(qa(phantom, "--json", *options, out=tmp_path).stdout)
+    readings = run["scans"][0]["readings"]
+    assert list(readings) == ["Before", "tv, strength 1", "wiener, strength 1", "Blur"]
+    assert len({reading["noise_hu"] for reading in readings.values()}) == 4
+    assert run["settings"]["wiener, strength 1"]["window"] == 3
+    wider_mm = np.hypot(BLUR_MM, 1.2 * PIXEL_MM)
+    assert readings["Blur"]["inserts"][0]["f50_per_mm"] == pytest.approx(
+        gaussian_falls_to(0.5, wider_mm), rel=0.03
+    )
+
+    quietct.write(quietct.Image.from_array(blurred[:4], image.spacing_mm), tmp_path / "theirs.nii")
+    run = qa(phantom, *options, out=tmp_path)
+    assert run.exit_code == 2
+    assert "no series of Blur has this scan's voxels" in run.stderr
+
+
+def test_settings_reach_the_method_the_page_and_the_index(phantom, tmp_path, open_page):
     narrow, wide = (
         json.loads(qa(phantom, "--json", "--set", f"window={side}", out=tmp_path).stdout)
         for side in (3, 7)
@@ -95,7 +139,12 @@ def test_settings_reach_the_method_and_the_page(phantom, tmp_path):
     noise_hu = [run["scans"][0]["readings"]["Strength 1"]["noise_hu"] for run in (narrow, wide)]
     assert noise_hu[1] < 0.8 * noise_hu[0]
     assert "wiener window=7" in Path(wide["scans"][0]["page"]).read_text("utf-8")
-    assert len(list(tmp_path.iterdir())) == 2
+    page = open_page((tmp_path / "qa.html").read_text("utf-8"), width=380)
+    expect(page.locator(".entry a")).to_have_text([MARKUP[:64]] * 2)
+    page.locator(".entry", has_text="window=3").get_by_role("link").click()
+    expect(page.locator("header")).to_contain_text("wiener window=3")
+    page.get_by_role("link", name="All measures").click()
+    expect(page.locator(".entry")).to_have_count(2)
 
 
 @pytest.mark.parametrize("options", [[], ["--insert", "--diameter", 4, "--contrast", 100]])
@@ -129,13 +178,71 @@ def test_added_lesions_are_all_kept_at_strength_0_and_faint_ones_least_at_1(
     faint, bright = (lesion["kept"] for lesion in scan["lesions"])
     assert faint["Strength 0"] + bright["Strength 0"] == pytest.approx([1] * 8, abs=1e-3)
     assert max(faint["Strength 1"]) < 0.7 < min(bright["Strength 1"])
-    expect(open_page(Path(scan["page"]).read_text("utf-8")).locator(".lesion img")).to_have_count(6)
+    page = open_page(Path(scan["page"]).read_text("utf-8"), width=380)
+    expect(page.locator(".lesion svg")).to_have_text(["10 mm"] * 6)
+    expect(page.locator(".lesion .marker")).to_have_count(24)
+    expect(page.locator(".contrast-detail").first.locator("td")).to_have_text(["100"] * 27)
+    noise = scan["contrast_detail"]["noise"]
+    assert noise["Strength 0"] == noise["Before"]
+    assert noise["Strength 1"]["left"] < 0.8
+    assert noise["Strength 1"]["texture_shift"] < -0.1
+
+
+@pytest.mark.parametrize(("ending", "tolerance"), [("nii.gz", 0.002), ("dicom", 0.03)])
+def test_another_tool_is_scored_on_the_scans_that_were_written(
+    patient, tmp_path, ending, tolerance
+):
+    """The tool keeps 70% of every object, and of the noise in the uniform body."""
+    options = ["--insert", "--json", "--diameter", 5, "--contrast", 100, "--strength", 0]
+    written, theirs = tmp_path / "written", tmp_path / "theirs"
+    assert (
+        qa(
+            patient, *options, "--write-scans", written, "--write-as", ending, out=tmp_path
+        ).exit_code
+        == 0
+    )
+    theirs.mkdir()
+    plain = quietct.read(next(written.glob("*-without*"))).hu
+    for path in written.iterdir():
+        image = quietct.read(path)
+        around = np.where(image.hu > -400, 40, image.hu) if "uniform" in path.name else plain
+        result = theirs / f"net_{path.name.partition('.')[0]}_out.nrrd"
+        quietct.write(image.with_hu(around + 0.7 * (image.hu - around)), result)
+
+    (scan,) = json.loads(qa(patient, *options, "--other", f"Net={theirs}", out=tmp_path).stdout)[
+        "scans"
+    ]
+    for reading in scan["lesions"] + scan["contrast_detail"]["cells"]:
+        assert np.mean(reading["kept"]["Net"]) == pytest.approx(0.7, abs=tolerance)
+    assert scan["contrast_detail"]["noise"]["Net"]["left"] == pytest.approx(0.7, abs=0.02)
+
+    quietct.write(image.with_hu(image.hu / 1000), result)
+    assert "keep its shape" in qa(patient, *options, "--other", theirs, out=tmp_path).stderr
+    assert (
+        "holds 0 results"
+        in qa(patient, *options, "--contrast", 9, "--other", theirs, out=tmp_path).stderr
+    )
+
+
+def test_the_details_have_the_visibility_that_the_chart_says():
+    """Against the simulator's true noise, and an observer worked out from many draws of it."""
+    scan = simulate(12, 192)
+    trial = Trial.plan(ArrayVolume.of(scan.noisy, scan.spacing_mm), [Kind(5, 100)], "soft")
+    noise, ratios = scan.noisy - scan.clean, []
+    for detail, wanted in next(iter(trial.details.values())):
+        [section], (_, y, x) = detail.section(noise.shape, scan.spacing_mm)
+        shifted = [np.roll(noise, shift, (1, 2)) for shift in product((-8, 0, 8), repeat=2)]
+        responses = (np.array(shifted)[..., y, x] * section).sum(axis=(2, 3))
+        ratios.append((section**2).sum() / responses.std() / wanted)
+    assert np.mean(ratios) == pytest.approx(1, abs=0.2)
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ("--diameter 4", "need --insert"),
+        ("--write-scans scans", "need --insert"),
+        ("--other Before=x", "another NAME"),
         ("--insert --contrast 0", "not 0"),
         ("--insert --diameter nan", "needs a diameter"),
         ("--set width=3", "choose from strength, sigma, window"),

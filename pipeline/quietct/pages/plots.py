@@ -32,11 +32,18 @@ class Plot:
     dots: dict[str, list[tuple[float, float]]]
 
     @classmethod
-    def of(cls, x_label: str, y_label: str, curves: Curves, dots: Curves | None = None) -> Self:
+    def of(
+        cls,
+        x_label: str,
+        y_label: str,
+        curves: Curves,
+        dots: Curves | None = None,
+        least_top: float = 0,
+    ) -> Self:
         """Both axes start at zero. A curve breaks where it is NaN."""
         points = {name: np.array(curve, float) for name, curve in curves.items()}
         tops = np.nan_to_num(np.hstack(list(points.values()))).max(axis=1)
-        x_ticks, y_ticks = _ticks(tops[0], cover=False), _ticks(tops[1], cover=True)
+        x_ticks, y_ticks = _ticks(tops[0], cover=False), _ticks(max(tops[1], least_top), cover=True)
         x_scale, y_scale = WIDTH / max(tops[0], x_ticks[-1]), HEIGHT / y_ticks[-1]
 
         def placed(x: ArrayLike, y: ArrayLike) -> Doubles:
@@ -53,8 +60,11 @@ class Plot:
 
 
 def spectrum_plot(spectra: Mapping[str, Spectrum]) -> Plot:
-    """With a dot on each curve's peak."""
+    """With a dot on each curve's peak. It ends where each has 99% of its variance behind it."""
     curves = {name: spectrum.curve() for name, spectrum in spectra.items()}
+    sums = [np.cumsum(frequencies * power) for frequencies, power in curves.values()]
+    end = max(np.searchsorted(each, 0.99 * each[-1]) for each in sums) + 2
+    curves = {name: (x[:end], y[:end]) for name, (x, y) in curves.items()}
     peaks = {name: ([spectra[name].peak_per_mm], [y.max()]) for name, (_, y) in curves.items()}
     return Plot.of("Spatial frequency (1/mm)", "Noise power (HU² mm²)", curves, peaks)
 

@@ -12,7 +12,26 @@ from quietct.quality.transfer import Transfer, distances_mm
 def detectability(
     transfer: Transfer, spectrum: Spectrum, diameter_mm: float, contrast_hu: float
 ) -> float:
-    """TG-233's d' of a disc for the non-prewhitening observer, from the TTF and the spectrum."""
+    """TG-233's d' of a disc for the non-prewhitening observer, from the TTF and the spectrum.
+
+    Args:
+        transfer: From `task_transfer`, for an insert of about the disc's contrast.
+        spectrum: From `noise_power_spectrum`.
+        diameter_mm: The disc's.
+        contrast_hu: The disc's, against its surroundings.
+
+    Returns:
+        d', for a disc at a known place in one slice.
+
+    Examples:
+        >>> import quietct
+        >>> insert = 100.0 * (np.hypot(*np.indices((64, 64)) - 32) < 20)
+        >>> transfer = quietct.task_transfer(insert, (32, 32), 20, (0.5, 0.5))
+        >>> noise = np.random.default_rng(0).normal(0, 20, (50, 32, 32))
+        >>> spectrum = quietct.noise_power_spectrum(noise, (0.5, 0.5))
+        >>> round(detectability(transfer, spectrum, diameter_mm=5, contrast_hu=9))
+        4
+    """
     frequencies = np.linspace(0, spectrum.frequencies_per_mm[-1], 1025)[1:]
     task = contrast_hu * diameter_mm / 2 * special.j1(np.pi * diameter_mm * frequencies)
     seen = task / frequencies * np.interp(frequencies, transfer.frequencies_per_mm, transfer.ttf)
@@ -27,8 +46,25 @@ def hotelling_detectability(
 ) -> float:
     """The d' of a channelised Hotelling observer with Laguerre-Gauss channels.
 
-    `present` and `absent` are (draws, y, x), with the lesion's place in the middle of each. The
-    observer is tested on the draws that trained it, which flatters it unless they are paired.
+    The observer is tested on the draws that trained it, which flatters it unless they are paired.
+
+    Args:
+        present: (draws, y, x), with the lesion in the middle of each.
+        absent: Likewise, without it.
+        diameter_pixels: The lesion's, which sets the width of the channels.
+        channels: How many there are.
+
+    Returns:
+        d', for a lesion at a known place.
+
+    Raises:
+        InputError: If the arrays have another shape, or too few draws for the channels.
+
+    Examples:
+        >>> absent = np.random.default_rng(0).normal(0, 20, (200, 33, 33))
+        >>> present = absent + 10 * (np.hypot(*np.indices((33, 33)) - 16) < 5)
+        >>> round(hotelling_detectability(present, absent, diameter_pixels=10))
+        4
     """
     classes = [np.asarray(draws, float) for draws in (present, absent)]
     if any(draws.ndim != 3 for draws in classes) or sum(map(len, classes)) < channels + 2:

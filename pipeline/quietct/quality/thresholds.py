@@ -15,7 +15,22 @@ AGATSTON_STEP_MM = 3.0
 
 
 def emphysema_index(hu: ArrayLike, lung: ArrayLike) -> float:
-    """The percentage of the voxels in the mask `lung` that lie below -950 HU."""
+    """The percentage of the voxels in the mask `lung` that lie below -950 HU.
+
+    Args:
+        hu: A slice or a volume, in HU.
+        lung: True in the lungs, in the shape of `hu`.
+
+    Returns:
+        A percentage, from 0 to 100.
+
+    Raises:
+        InputError: If the mask is empty.
+
+    Examples:
+        >>> emphysema_index([-980, -900, -850, -870, 40], [True, True, True, True, False])
+        25.0
+    """
     voxels = np.asarray(hu)[np.asarray(lung, bool)]
     if not voxels.size:
         raise InputError("the lung mask is empty")
@@ -25,7 +40,22 @@ def emphysema_index(hu: ArrayLike, lung: ArrayLike) -> float:
 def agatston_score(
     hu: ArrayLike, region: ArrayLike, spacing_mm: tuple[float, float, float]
 ) -> float:
-    """The calcium score of (z, y, x) within the mask `region`, scaled to slices 3 mm apart."""
+    """The calcium score of (z, y, x) within the mask `region`, scaled to slices 3 mm apart.
+
+    Args:
+        hu: (z, y, x) in HU.
+        region: True where calcium counts, such as in the coronary arteries. It broadcasts to `hu`.
+        spacing_mm: (z, y, x).
+
+    Returns:
+        The area in mm² of each plaque from 130 HU up, times 1 to 4 by its peak, summed.
+
+    Examples:
+        >>> hu = np.zeros((1, 8, 8))
+        >>> hu[0, 2:4, 2:4] = 250
+        >>> agatston_score(hu, True, (3, 1, 1))
+        8.0
+    """
     stack = np.where(region, hu, 0)
     score = 0.0
     for image in stack:

@@ -37,6 +37,24 @@ def task_transfer(
     """The TTF of a round insert at `centre` (row, column), by TG-233's circular edge method.
 
     Give the mean of as many slices as the insert runs through: noise roughens the curve.
+
+    Args:
+        image: (y, x) in HU.
+        centre: The insert's row and column, which may lie between pixels.
+        diameter_mm: The insert's.
+        pixel_mm: The distance between rows, and between columns.
+
+    Returns:
+        `ttf` at `frequencies_per_mm`, the edge's `contrast_hu`, and `falls_to(level)`.
+
+    Raises:
+        InputError: If there is no edge at that place.
+
+    Examples:
+        >>> away_mm = 0.5 * np.hypot(*np.indices((64, 64)) - 32)
+        >>> insert = 100 / (1 + np.exp((away_mm - 10) / 0.3))
+        >>> round(task_transfer(insert, (32, 32), 20, (0.5, 0.5)).contrast_hu)
+        100
     """
     pixels = np.asarray(image, float)
     distance_mm = distances_mm(pixels.shape, centre, pixel_mm) - diameter_mm / 2

@@ -1,7 +1,7 @@
 """TG-233's measures of a phantom scan, before and after denoising."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -9,9 +9,6 @@ import numpy as np
 
 from quietct.dtypes import Doubles, Floats
 from quietct.errors import InputError
-from quietct.pages.pictures import data_url, windowed
-from quietct.pages.plots import Plot, spectrum_plot
-from quietct.pages.render import render_page
 from quietct.quality.lesions import Site, cut_squares
 from quietct.quality.observers import detectability
 from quietct.quality.qa.runs import Variants, denoise_slices, learn_variants, read_slices
@@ -19,6 +16,7 @@ from quietct.quality.qa.survey import Insert, Section, Survey, survey_phantom
 from quietct.quality.spectrum import PixelMm, Spectrum, noise_power_spectrum
 from quietct.quality.transfer import Transfer, distances_mm, task_transfer
 from quietct.slab import read_sample
+from quietct.sources.scan import Scan
 from quietct.volume import Volume
 
 # The task is a disc of this size, with each insert's contrast and sharpness.
@@ -81,45 +79,29 @@ class PhantomStudy:
             for name, each in self.readings.items()
         )
 
-    def render(self, title: str, method: str) -> str:
-        level = next(iter(self.readings.values())).mean_hu
-        return render_page(
-            "phantom",
-            scripted=False,
-            study=self,
-            title=title,
-            method=method,
-            picture=data_url(windowed(self.image, (level - 200, level + 200))),
-            spectrum_plot=spectrum_plot({name: r.spectrum for name, r in self.readings.items()}),
-            transfer_plots=[self._transfer_plot(i) for i in range(len(self.survey.inserts))],
-            task_mm=TASK_DIAMETER_MM,
-            least_cnr=LEAST_CNR,
-        )
 
-    def _transfer_plot(self, insert: int) -> Plot:
-        transfers = {name: each.inserts[insert].transfer for name, each in self.readings.items()}
-        shown = next(iter(transfers.values()))
-        keep = shown.frequencies_per_mm <= 1.3 * shown.falls_to(0.1)
-        curves = {name: (t.frequencies_per_mm[keep], t.ttf[keep]) for name, t in transfers.items()}
-        return Plot.of("Spatial frequency (1/mm)", "TTF (ratio)", curves)
+def study_phantom(scan: Scan, variants: Variants, others: Mapping[str, Volume]) -> PhantomStudy:
+    """Measure a phantom scan as it is, denoised by each variant, and as other tools left it.
 
-
-def study_phantom(
-    volume: Volume, method: str, variants: Variants, burned_in: Collection[int] = ()
-) -> PhantomStudy:
-    """Measure a phantom scan as it is, and denoised with each of the named settings."""
-    pixel_mm = volume.layout.pixel_mm or (1.0, 1.0)
-    _check_is_phantom(volume, pixel_mm)
-    survey = survey_phantom(volume, pixel_mm)
+    All are measured in the regions that are found in the scan, so `others` have its voxels. The
+    variants' results are rounded as `denoise` stores them, which adds to a faint noise.
+    """
+    pixel_mm = scan.geometry.pixel_mm
+    _check_is_phantom(scan, pixel_mm)
+    survey = survey_phantom(scan, pixel_mm)
     if not survey.squares:
         raise InputError(f"the phantom has no uniform square of {survey.side} pixels to measure")
-    readings = {"Before": _read(read_slices(volume), survey, pixel_mm)}
-    for name, model in learn_variants(volume, method, variants).items():
-        readings[name] = _read(denoise_slices(volume, model), survey, pixel_mm)
+    readings = {"Before": _read(read_slices(scan), survey, pixel_mm)}
+    for name, model in learn_variants(scan, variants).items():
+        images = enumerate(denoise_slices(scan, model))
+        stored = (scan.rounded(hu[None], range(z, z + 1))[0] for z, hu in images)
+        readings[name] = _read(stored, survey, pixel_mm)
+    for name, other in others.items():
+        readings[name] = _read(read_slices(other), survey, pixel_mm)
     busy = [z for insert in survey.inserts for z in insert.slices]
     shown = int(np.bincount(busy or [site.slice for site in survey.squares]).argmax())
-    (image,), _ = volume.read(range(shown, shown + 1))
-    if shown in burned_in:
+    (image,), _ = scan.read(range(shown, shown + 1))
+    if shown in scan.burned_in:
         image = np.full_like(image, -1000)
     return PhantomStudy(survey, readings, pixel_mm, shown, image)
 
