@@ -26,7 +26,7 @@ def screenshot(report):
         )
         page = browser.new_page(viewport={"width": WIDTH, "height": 2000})
         page.goto(report.as_uri())
-        expect(page.locator("#label")).to_contain_text("Slice")
+        expect(page.locator("#label")).to_contain_text("slice")
         page.get_by_label("Wipe").fill("28")
         page.get_by_label("Wipe").blur()
         plots = page.locator(".grid .card").first.bounding_box()

@@ -385,6 +385,7 @@ function listen() {
   for (const button of document.querySelectorAll("[data-find]")) {
     const find = scan.finds[button.dataset.find];
     button.disabled = !pictures.held[0].includes(find[0]);
+    if (button.disabled) button.title = "Not in this report's sample: use quietct view";
     button.addEventListener("click", () => goTo(find));
   }
   addEventListener("resize", draw);
