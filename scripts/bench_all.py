@@ -18,6 +18,7 @@ BENCHMARKS = {
     "command": "The whole command, and start-ups",
     "sizes": "The commands on scans of many sizes",
     "report": "The report and the index",
+    "view": "The viewer",
     "formats": "Compressed sources, and exports",
     "discovery": "Finding scans",
     "archive": "Archives",

@@ -1,6 +1,6 @@
 """Whether `quietct view` keeps up with the wheel on a long scan, and in how much memory.
 
-python scripts/bench_view.py [--slices N]
+python scripts/bench_view.py DATA [--slices N]
 
 It needs Chromium, playwright, and 4 MB of the temporary folder for each slice.
 """
@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 from archives import QUIETCT
 from playwright.sync_api import expect, sync_playwright
-from real_data import processor
+from real_data import SCAN, processor, read_series
 
 import quietct
 from quietct.phantom.dicom import write_series
@@ -88,12 +88,14 @@ def measure(server, name, slices):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
     parser.add_argument("--slices", type=int, default=1280)
-    slices = parser.parse_args().slices
+    arguments = parser.parse_args()
+    slices, (hu, spacing_mm) = arguments.slices, read_series(arguments.data / SCAN)
     print(f"{psutil.cpu_count()} cores of {processor()}, {NOTCHES_A_SECOND} notches a second")
     with TemporaryDirectory() as scratch:
-        source, out, scan = Path(scratch, "in"), Path(scratch, "out"), quietct.simulate(4)
-        write_series(source, np.resize(scan.noisy, (slices, 512, 512)), (0.5, *scan.spacing_mm[1:]))
+        source, out = Path(scratch, "in"), Path(scratch, "out")
+        write_series(source, np.resize(hu, (slices, *hu.shape[1:])), (0.5, *spacing_mm[1:]))
         ended = quietct.denoise_files(
             source, out, "wiener", report=False, state=Path(scratch, "state")
         )
