@@ -36,7 +36,8 @@ SPIN = """async ([notches, interval]) => {
     observer.observe(label, { childList: true });
     const until = (time) => new Promise((go) => setTimeout(go, time - performance.now()));
     for (let notch = 1; notch <= notches; notch++) {
-        await until(start + notch * interval);
+        // Notches that are overdue arrive together, as a browser merges them.
+        if (performance.now() < start + notch * interval) await until(start + notch * interval);
         canvas.dispatchEvent(new WheelEvent("wheel", { deltaY: -100 }));
     }
     while (!lags.has(notches)) await until(0);

@@ -87,7 +87,8 @@ const loadMain = latest(async () => {
   if (recentre) main.centreOn(main.cellOf(cursor));
   recentre = false;
   draw();
-  if (scan.url && picture.share === 1) {
+  // Not while the wheel is ahead already, since those pictures would be skipped.
+  if (scan.url && picture.share === 1 && index === indexOf(plane)) {
     for (let ahead = 1; ahead <= READ_AHEAD; ahead++) {
       const next = index + heading * ahead;
       if (next in pictures.held[plane.axis]) pictures.get(plane, next).catch(() => {});
