@@ -31,7 +31,6 @@ class IndexRow:
     slices: int = 0
     noise_before_hu: float | None = None
     noise_after_hu: float | None = None
-    in_hu: bool = True
     seconds: float | None = None
     flags: tuple[str, ...] = ()
     reason: str = ""
@@ -43,6 +42,7 @@ class IndexRow:
     date: str = ""
     method: str = ""
     source: str = ""
+    in_hu: bool = True
 
     @property
     def group(self) -> str:

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import pydantic
-from bs4 import BeautifulSoup, SoupStrainer
+from bs4 import BeautifulSoup
+from bs4.filter import SoupStrainer
 
 from quietct.errors import InputError
 from quietct.pages.pictures import WINDOWS_HU, data_url, windowed
@@ -31,7 +32,7 @@ class Entry(pydantic.BaseModel, frozen=True):
 def write_page(file: Path, study: PhantomStudy | InsertionStudy, scan: Scan, compared: str) -> None:
     """`compared` names the methods and the other tools."""
     series, is_phantom = scan.series, isinstance(study, PhantomStudy)
-    thickness = scan.thickness_mm and f"{scan.thickness_mm:.3g} mm"
+    thickness = f"{scan.thickness_mm:.3g} mm" if scan.thickness_mm else ""
     about = f"Series {series.number or 0}", series.body_part, series.kernel, thickness, series.date
     entry = Entry(
         kind="Phantom measures" if is_phantom else "Added lesions",

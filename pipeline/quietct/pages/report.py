@@ -150,10 +150,6 @@ def _viewer(evidence: Evidence, url: str | None, noise_hu: float) -> dict[str, o
         "presets": {
             name: f"{(low + high) // 2} {high - low}" for name, (low, high) in WINDOWS_HU.items()
         },
-        "places": [
-            f"{f'Image {numbers[z]}' if numbers else f'Slice {z + 1}'}, row {y + 1}, column {x + 1}"
-            for z, y, x in finds
-        ],
     }
 
 
