@@ -1,6 +1,6 @@
 """Time `quietct.denoise` beside its peers on one core, and on arrays of many sizes.
 
-python scripts/bench_array.py DATA [--only peers|sizes] [--plot FILE.png]
+python scripts/bench_array.py DATA [--only peers|sizes]
 """
 
 import argparse
@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import peers
 from bench_sizes import resized
-from real_data import SCAN, processor, read_cases, read_peers, read_series
+from real_data import SCAN, processor, read_series, speed_scans
 from tables import print_table
 from threadpoolctl import threadpool_limits
 
@@ -35,64 +35,25 @@ def seconds(call, rounds=1):
     return min(once() for _ in range(rounds))
 
 
-def time_peers(hu, spacing_mm):
-    """Seconds a slice."""
-    image, ours = hu[len(hu) // 2], partial(quietct.denoise, spacing_mm=spacing_mm, workers=1)
-    return {
-        "quietct": seconds(lambda: ours(hu), 2) / len(hu),
-        "quietct, a lone slice": seconds(lambda: ours(image), 3),
-        "OpenCV non-local means": seconds(lambda: peers.opencv_means(image, SIGMA_HU), 10),
-        "scikit-image non-local means": seconds(lambda: peers.skimage_means(image, SIGMA_HU), 3),
-        "scikit-image TV": seconds(lambda: peers.total_variation(image, SIGMA_HU), 3),
-        "BM3D": seconds(lambda: peers.block_matching(image, SIGMA_HU)),
-    }
+def time_scan(hu, spacing_mm):
+    """Seconds a slice, with the peers timed before and after, as the machine's speed drifts."""
+    image = hu[len(hu) // 2]
+    ours = partial(quietct.denoise, spacing_mm=spacing_mm, workers=1)
+    opencv = [seconds(partial(peers.opencv_means, image, SIGMA_HU), 3)]
+    scan, lone = seconds(lambda: ours(hu)) / len(hu), seconds(lambda: ours(image), 3)
+    opencv.append(seconds(partial(peers.opencv_means, image, SIGMA_HU), 3))
+    return scan, lone, min(opencv)
 
 
-def score_peers(data):
-    """Mean PSNR on the pairs of slices. Only the peers are tuned on each reference."""
-    cases, tuned = [case for case in read_cases(data) if case[1].ndim == 2], read_peers(data)
-
-    def tuned_opencv(low, full):
-        sigma = quietct.estimate_noise(low).sigma_hu
-        results = [peers.opencv_means(low, k * sigma) for k in (0.7, 1, 1.4, 2)]
-        mixes = (each + k * (low - each) for each in results for k in peers.MIXED_BACK)
-        return max(quietct.score(mix, full).psnr for mix in mixes)
-
-    ours = np.mean(
-        [quietct.score(quietct.denoise(low, mm), full).psnr for _, low, full, mm in cases]
-    )
-    given = {"scikit-image non-local means": "nlm", "scikit-image TV": "tv", "BM3D": "bm3d"}
-    return {
-        "quietct": ours,
-        "quietct, a lone slice": ours,
-        "OpenCV non-local means": np.mean([tuned_opencv(low, full) for _, low, full, _ in cases]),
-    } | {name: np.mean([tuned[case[0], key][0] for case in cases]) for name, key in given.items()}
-
-
-def plot(times, psnrs, path):
-    from matplotlib.figure import Figure
-
-    figure = Figure((7, 3.6), dpi=110, layout="constrained")
-    axes = figure.subplots()
-    for name, time_s in times.items():
-        colour = "#0b7285" if name.startswith("quietct") else "#666666"
-        axes.scatter(time_s, psnrs[name], color=colour)
-        axes.annotate(name, (time_s, psnrs[name]), (6, 5), textcoords="offset points", color=colour)
-    axes.set(xscale="log", xlabel="Seconds a slice on one core", ylabel="Mean PSNR, dB")
-    axes.margins(0.2)
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, metadata={"Software": None})
-
-
-def against_peers(data, hu, spacing_mm, plot_path):
-    times, psnrs = time_peers(hu, spacing_mm), score_peers(data)
-    rows = [
-        (name, f"{1000 * taken:.0f}", f"{times['BM3D'] / taken:.0f}", f"{psnrs[name]:.2f}")
-        for name, taken in times.items()
-    ]
-    print_table("One core", ["", "ms a slice", "Times BM3D's speed", "PSNR, dB"], rows)
-    if plot_path:
-        plot(times, psnrs, plot_path)
+def against_peers(data, hu):
+    bm3d, rows = seconds(partial(peers.block_matching, hu[len(hu) // 2], SIGMA_HU)), []
+    for name, *scan in speed_scans(data):
+        ours, lone, opencv = time_scan(*scan)
+        ratios = f"{opencv / ours:.1f}", f"{bm3d / ours:.0f}"
+        times = (f"{1000 * each:.0f}" for each in (ours, opencv))
+        rows.append([name, *times, *ratios, f"{1000 * lone:.0f}", f"{bm3d / lone:.0f}"])
+    heads = ["", "ms a slice", "OpenCV's", "Times OpenCV", "Times BM3D", "Lone slice, ms"]
+    print_table(f"One core; BM3D takes {bm3d:.1f} s a slice", [*heads, "Times BM3D"], rows)
 
 
 def by_size(hu, spacing_mm):
@@ -113,14 +74,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", choices=["peers", "sizes"])
-    parser.add_argument("--plot", type=Path)
     args = parser.parse_args()
     print(processor())
     hu, spacing_mm = read_series(args.data / SCAN)
     quietct.denoise(hu[:4], spacing_mm)
     with threadpool_limits(1):
         if args.only != "sizes":
-            against_peers(args.data, hu, spacing_mm, args.plot)
+            against_peers(args.data, hu)
         if args.only != "peers":
             by_size(hu, spacing_mm)
 

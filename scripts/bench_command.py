@@ -16,8 +16,10 @@ from tempfile import TemporaryDirectory
 from archives import QUIETCT, denoise_command
 from joblib import cpu_count
 from peers import block_matching
-from real_data import SCAN, processor, read_series
+from real_data import SCAN, processor, read_series, speed_scans
 from tables import print_table
+
+from quietct.phantom.dicom import write_series
 
 SIGMA_HU = 30
 NON_LOCAL_MEANS = f"""
@@ -51,22 +53,26 @@ def bm3d_seconds(image):
     return time.perf_counter() - start
 
 
-def against_peers(scan, folder):
-    outs = (folder / f"out{number}" for number in count())
-    ours = min(seconds(denoise_command(scan, next(outs))) for _ in range(3))
-    first = seconds(denoise_command(scan, next(outs)), NUMBA_CACHE_DIR=str(folder / "kernels"))
-    script = [sys.executable, "-c", NON_LOCAL_MEANS, scan, folder / "means.npy"]
-    hu, _ = read_series(scan)
-    with ProcessPoolExecutor(cores := cpu_count()) as pool:
+def against_peers(data, folder):
+    outs, cores = (folder / f"out{number}" for number in count()), cpu_count()
+    hu, spacing_mm = read_series(data / SCAN)
+    with ProcessPoolExecutor(cores) as pool:
         bm3d = min(pool.map(bm3d_seconds, hu[:cores])) * len(hu) / cores
-    times = {
-        "`quietct denoise`": ours,
-        "The same, the first time after installing": first,
-        "pydicom and scikit-image's non-local means": min(seconds(script) for _ in range(2)),
-        "`bm3d`": bm3d,
-    }
-    rows = [(name, f"{time:.1f}", f"{time / ours:.1f}") for name, time in times.items()]
-    print_table(f"{len(hu)} slices on {cores} cores of {processor()}", ["", "s", "Times"], rows)
+    rows = []
+    for number, (name, *scan) in enumerate(speed_scans(data, len(hu))):
+        write_series(files := folder / f"scan{number}", *scan)
+        ours = min(seconds(denoise_command(files, next(outs))) for _ in range(2))
+        # The script's time does not depend on what the slices show.
+        if not rows:
+            script = seconds([sys.executable, "-c", NON_LOCAL_MEANS, files, folder / "means.npy"])
+        rows.append([name, f"{ours:.1f}", f"{script / ours:.1f}", f"{bm3d / ours:.0f}"])
+    title = f"{len(hu)} slices on {cores} cores of {processor()}"
+    heads = ["", "s", f"Times the scikit-image script ({script:.1f} s)", f"`bm3d` ({bm3d:.0f} s)"]
+    print_table(title, heads, rows)
+    write_series(lone := folder / "lone", hu[:1], spacing_mm)
+    print(f"One slice: {min(seconds(denoise_command(lone, next(outs))) for _ in range(3)):.2f} s")
+    first = seconds(denoise_command(lone, next(outs)), NUMBA_CACHE_DIR=str(folder / "kernels"))
+    print(f"The same, the first time after installing: {first:.0f} s")
 
 
 def start_ups(out):
@@ -88,5 +94,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     with TemporaryDirectory() as scratch:
-        against_peers(parser.parse_args().data / SCAN, Path(scratch))
+        against_peers(parser.parse_args().data, Path(scratch))
         start_ups(Path(scratch, "out0"))

@@ -19,6 +19,7 @@ from tables import print_table
 import quietct
 from quietct.phantom.scanner import Protocol, projection_noise
 
+STRENGTHS = 0, 1, 1.5, 2, 2.5, 3, 3.5
 # (export, kernel, the noise to add in tissue in HU)
 CASES = [
     ("philips_cd", "soft", 12),
@@ -51,10 +52,11 @@ def main(data):
         low = full + draws[0] * sigma_hu / draws[0][full > -500].std()
         smooth = peers.block_matching(low, true_spectrum(draws, sigma_hu))
         mixes = (quietct.score(smooth + k * (low - smooth), full) for k in peers.MIXED_BACK)
-        ours = (quietct.denoise(low, [pixel_mm] * 2, strength=s) for s in (0, 1, 1.25))
-        scores = *(quietct.score(hu, full) for hu in ours), max(mixes, key=lambda s: s.psnr)
+        ours = (quietct.denoise(low, [pixel_mm] * 2, strength=s) for s in STRENGTHS)
+        given, default, *others = (quietct.score(hu, full) for hu in ours)
+        scores = given, default, *(max(each, key=lambda s: s.psnr) for each in (others, mixes))
         rows.append([export, kernel, sigma_hu, *(f"{s.psnr:.2f}, {s.ssim:.3f}" for s in scores)])
-    heads = ["Export", "Kernel", "HU", "Input", "Default", "Strength 1.25", "BM3D"]
+    heads = ["Export", "Kernel", "HU", "Input", "Default", "Best strength", "BM3D"]
     print_table("PSNR and SSIM", heads, rows)
 
 

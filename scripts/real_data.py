@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pydicom
 
+import quietct
+
 # The long scan that speed is measured on, within the folder of data.
 SCAN = "scans/abdomen_quarter_dose"
 
@@ -40,6 +42,26 @@ def read_cases(data):
         with np.load(path) as pair:
             low, full = pair["low"].astype(np.float32), pair["full"].astype(np.float32)
             yield path.stem, low, full, tuple(pair["spacing_mm"].tolist())
+
+
+def speed_scans(data, slices=128):
+    """Yield (name, hu, spacing_mm) for scans of every kind, each mirrored to `slices`."""
+
+    def to_length(hu):
+        return np.pad(hu[:slices], [(0, max(slices - len(hu), 0)), (0, 0), (0, 0)], "symmetric")
+
+    hu, spacing_mm = read_series(Path(data, SCAN))
+    yield "Thick abdomen, quarter dose", to_length(hu), spacing_mm
+    for name, file, dose in [
+        ("Thick abdomen, full dose", "abdomen_thick", "full"),
+        ("Thin chest, low dose", "chest_thin", "low"),
+        ("Thin chest, full dose", "chest_thin", "full"),
+    ]:
+        with np.load(Path(data, "volumes", f"{file}.npz")) as pair:
+            yield name, to_length(pair[dose].astype(np.float32)), tuple(pair["spacing_mm"].tolist())
+    for name, export in ("Chest, lung kernel", "ge_lung_kernel"), ("Head", "philips_cd"):
+        image = quietct.read(Path(data, "exports", export))
+        yield name, to_length(image.hu), image.spacing_mm
 
 
 def read_peers(data):

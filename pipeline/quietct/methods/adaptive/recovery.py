@@ -40,7 +40,7 @@ class Scale(NamedTuple):
 # Lower bars keep more of an object that can only just be found, and make specks of more noise.
 SCALES = (
     Scale(0, {0: 4.55, 2: 4.95, 4: 4.6, 8: 4.25, 16: 4.15}),
-    Scale(0.5, {0: 4.9, 2: 4.9, 4: 4.6, 8: 4.4}),
+    Scale(0.5, {0: 4.9, 2: 4.9, 4: 4.5, 8: 4.2}),
     Scale(0.8, {0: 4.6, 2: 4.8, 4: 5.0}),
 )
 # The sum of three slices is a second chance for noise too.
