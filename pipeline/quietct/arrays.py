@@ -9,14 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
-from quietct.denoising import apply_model, learn_model, prepare_model
+from quietct.denoising import apply_model, learn_model, prepare_model, reuse_model, settings_for
 from quietct.dtypes import Floats
 from quietct.errors import InputError
 from quietct.images import as_volume, is_own_image
 from quietct.methods import DEFAULT, find_method
 from quietct.methods.method import Model
 from quietct.parallel import ParallelMap, cut_slabs, numeric_map, usable_cores
-from quietct.reuse import reuse_model, settings_for
 from quietct.slab import SLAB_VOXELS
 from quietct.volume import Volume
 

@@ -1,4 +1,4 @@
-"""Slabs: the runs of slices that a method learns from and is applied to."""
+"""Slabs: the consecutive slices that a method learns from and is applied to."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Slab:
     """Consecutive slices with no gap among them: a core, and the halo around it.
 
     The ranges hold indices into the whole scan. `extent` is what `hu` and `padding` cover, and
-    `run` is the gapless stretch that it lies in. Padded pixels of `hu` mirror the real pixels
+    `segment` is the gapless stretch that it lies in. Padded pixels of `hu` mirror the real pixels
     beside them, so the padding's edge is no edge in the image.
     """
 
@@ -27,7 +27,7 @@ class Slab:
     padding: Mask
     core: range
     extent: range
-    run: range
+    segment: range
     pixel_mm: tuple[float, float] | None
     step_mm: float | None
 
@@ -41,16 +41,18 @@ Sample = Sequence[Slab]
 
 
 def read_slabs(volume: Volume, slices: range, halo: int) -> Iterator[tuple[Slab, Floats]]:
-    """Cover `slices` with a slab for each gapless run, each with its core's pixels as read."""
+    """Cover `slices` with a slab for each segment, each with its core's pixels as read."""
     layout = volume.layout
-    for run in layout.segments:
-        core = range(max(slices.start, run.start), min(slices.stop, run.stop))
+    for segment in layout.segments:
+        core = range(max(slices.start, segment.start), min(slices.stop, segment.stop))
         if not core:
             continue
-        extent = range(max(core.start - halo, run.start), min(core.stop + halo, run.stop))
+        extent = range(max(core.start - halo, segment.start), min(core.stop + halo, segment.stop))
         hu, padding = volume.read(extent)
         filled = _fill_padding(hu, padding) if padding.any() else hu
-        slab = Slab(filled, padding, core, extent, run, layout.pixel_mm, layout.step_mm(run))
+        slab = Slab(
+            filled, padding, core, extent, segment, layout.pixel_mm, layout.step_mm(segment)
+        )
         yield slab, hu[slab.inner]
 
 

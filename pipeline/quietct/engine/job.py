@@ -10,12 +10,12 @@ from typing import Self
 import pydantic_core
 from upath import UPath
 
+from quietct.denoising import settings_for
 from quietct.methods import DEFAULT, find_method
 from quietct.methods.method import Settings
 from quietct.outputs.exporter import Exporter, find_exporter, is_current
 from quietct.outputs.manifest import checksum
 from quietct.outputs.model_file import load_model, model_to_bytes
-from quietct.reuse import settings_for
 from quietct.sources.findings import digest
 from quietct.sources.scan import Scan
 from quietct.storage import Location, locate

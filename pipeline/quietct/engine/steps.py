@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from upath import UPath
 
-from quietct.denoising import apply_model, learn_model, prepare_model
+from quietct.denoising import apply_model, learn_model, prepare_model, reuse_model
 from quietct.dtypes import Floats, Mask
 from quietct.engine.job import Job
 from quietct.methods.method import Model
@@ -34,7 +34,6 @@ from quietct.outputs.paths import ResultPaths, StatePaths
 from quietct.outputs.result import Result
 from quietct.parallel import cut_slabs, numeric_map, usable_cores
 from quietct.quality.checks import Assessment
-from quietct.reuse import reuse_model
 from quietct.slab import SLAB_VOXELS
 from quietct.storage import read_listed, remove
 from quietct.volume import Layout, Volume

@@ -160,7 +160,7 @@ class DoseLowering:
         """For each slice, with the scan's correlation between slices, and none across a gap."""
         taps = _slice_taps(self.noise.slice_correlation)
         draws = [
-            np.random.default_rng([*self.entropy, slab.run.start, z]).standard_normal(
+            np.random.default_rng([*self.entropy, slab.segment.start, z]).standard_normal(
                 shape, np.float32
             )
             for z in range(slab.core.start, slab.core.stop + len(taps) - 1)

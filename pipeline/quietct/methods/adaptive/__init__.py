@@ -93,11 +93,11 @@ def _examine(
     Windows have drawn on the neighbours already, and then there are none.
     """
     across = settings.neighbours and not settings.in_windows
-    depth = min(window_depth(slab.step_mm, slab.run), 2) if across else 1
-    estimates = structure.estimate(slab, with_reach(slab.core, depth, slab.run))
+    depth = min(window_depth(slab.step_mm, slab.segment), 2) if across else 1
+    estimates = structure.estimate(slab, with_reach(slab.core, depth, slab.segment))
     held: dict[int, Evidence] = {}
     for z in slab.core:
-        near = with_reach(range(z, z + 1), depth, slab.run)
+        near = with_reach(range(z, z + 1), depth, slab.segment)
         held = {
             at: held.get(at) or recovery.examine(Residual.of(next(estimates), settings))
             for at in near

@@ -53,7 +53,7 @@ STREAK_CAUTION = 0.35
 # It also errs low where it is unsure. The layer's own energy may raise it by up to this much.
 MOST_RAISED = 1.3
 # The width of the finest atom, in pixels.
-FINEST = 0.85
+FINEST = 0.78
 WHITENING_FLOOR = 0.1
 # The structure has taken most of a small object's low frequencies, where CT noise is weakest.
 # They are raised again by adding this much of this blur.

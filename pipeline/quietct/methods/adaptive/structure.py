@@ -66,7 +66,7 @@ class StructureEstimator:
 
     def depth(self, slab: Slab) -> int:
         """How many of the slab's slices are filtered together."""
-        return window_depth(slab.step_mm, slab.run) if self._in_windows else 1
+        return window_depth(slab.step_mm, slab.segment) if self._in_windows else 1
 
     def estimate(self, slab: Slab, wanted: range) -> Iterator[Layers]:
         """Yield the `wanted` slices with their structure, at the scale of the noise model."""
@@ -86,12 +86,12 @@ class StructureEstimator:
             variances *= np.float32(1 if is_mean else DIFFERENCE_CAUTION)
             return self._refiner(noisy, pilot, origins, variances, is_mean)
 
-        piloted = with_reach(wanted, depth, slab.run) if self._refiner else wanted
-        needed = (z - slab.extent.start for z in with_reach(piloted, depth, slab.run))
+        piloted = with_reach(wanted, depth, slab.segment) if self._refiner else wanted
+        needed = (z - slab.extent.start for z in with_reach(piloted, depth, slab.segment))
         measured = (self._noise.measure(slab.hu[z], slab.padding[z]) for z in needed)
         slices = (Layers((image,), field.variances) for image, field in measured)
-        pilots = roll(slices, piloted, slab.run, correlation, pursue)
-        return roll(pilots, wanted, slab.run, correlation, refine) if self._refiner else pilots
+        pilots = roll(slices, piloted, slab.segment, correlation, pursue)
+        return roll(pilots, wanted, slab.segment, correlation, refine) if self._refiner else pilots
 
 
 def _patches(band: Layers, strides: tuple[int, int], grid_shift: int) -> tuple[Indices, Floats]:

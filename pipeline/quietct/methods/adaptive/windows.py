@@ -31,33 +31,39 @@ class Layers(NamedTuple):
 BandFilter = Callable[[Layers, int, bool], Floats]
 
 
-def window_depth(step_mm: float | None, run: range) -> int:
+def window_depth(step_mm: float | None, segment: range) -> int:
     """How many slices are filtered together."""
     fitting = int(WINDOW_MM / (step_mm or USUAL_STEP_MM) + 0.25)
-    return max(1, min(fitting, MOST_SLICES, len(run)))
+    return max(1, min(fitting, MOST_SLICES, len(segment)))
 
 
-def with_reach(slices: range, depth: int, run: range) -> range:
+def with_reach(slices: range, depth: int, segment: range) -> range:
     """The slices that share a window with any of `slices`."""
-    return range(max(slices.start - depth + 1, run.start), min(slices.stop + depth - 1, run.stop))
+    return range(
+        max(slices.start - depth + 1, segment.start), min(slices.stop + depth - 1, segment.stop)
+    )
 
 
 def roll(
-    source: Iterator[Layers], wanted: range, run: range, correlation: Doubles, filter_: BandFilter
+    source: Iterator[Layers],
+    wanted: range,
+    segment: range,
+    correlation: Doubles,
+    filter_: BandFilter,
 ) -> Iterator[Layers]:
     """Yield the `wanted` slices with a new estimate. `source` yields those `with_reach` of them.
 
     Every slice is the mean of its estimates from `len(correlation)` windows. At the ends of the
-    run the window stands still while its grid shifts, so the first and last slices get as many.
+    segment the window stands still while its grid shifts, so the outer slices get as many.
     """
     depth = len(correlation)
     cosines = fft.dct(np.eye(depth, dtype=np.float32), norm="ortho", axis=0)
     gains = np.diag(cosines @ correlation @ cosines.T).clip(min=0.01).astype(np.float32)
     window: deque[Layers] = deque(maxlen=depth)
-    read_to = with_reach(wanted, depth, run).start
+    read_to = with_reach(wanted, depth, segment).start
     sums: dict[int, Floats] = {}
     for first in range(wanted.start - depth + 1, wanted.stop):
-        start = min(max(first, run.start), run.stop - depth)
+        start = min(max(first, segment.start), segment.stop - depth)
         for _ in range(read_to, start + depth):
             window.append(next(source))
         read_to = start + depth

@@ -126,8 +126,8 @@ def _choose_stretch(volume: Volume, tissue: str, largest_mm: float) -> tuple[ran
         read_sample(volume, 0),
         key=lambda s: len(find_sites(s.hu, (1, *pixel_mm), tissue, room_mm, 200, avoid=s.padding)),
     )
-    stop = min(best.core.start + STRETCH_SLICES // 2, best.run.stop)
-    slices = best.run[max(stop - STRETCH_SLICES - best.run.start, 0) :][:STRETCH_SLICES]
+    stop = min(best.core.start + STRETCH_SLICES // 2, best.segment.stop)
+    slices = best.segment[max(stop - STRETCH_SLICES - best.segment.start, 0) :][:STRETCH_SLICES]
     return slices, (best.step_mm or (layout.thicknesses_mm or [1.0])[0], *pixel_mm)
 
 
