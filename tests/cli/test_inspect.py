@@ -54,7 +54,7 @@ def test_json(archive):
 def test_text(archive):
     text = inspect(archive).stdout
     assert "series 2 Chest, 2 x 32 x 40, 2 x 0.5 x 0.75 mm, 3 mm thick, kernel B30f" in text
-    assert "README: not DICOM" in text
+    assert "README: in no format" in text
     assert "3 scans. A default run would take about" in text
 
 

@@ -238,7 +238,9 @@ class Batch:
         self._size_is_known.wait()
         if self.engine.queued:
             with connect(self._voxels >= ARCHIVE_VOXELS) as executor:
-                executor.get_ready(self.recipe.method, self.inputs, self.store.out)
+                # Every node must see the mirror, or each would write its share to its own disk.
+                mirrors = self._mirror.make_root() if self._mirror else []
+                executor.get_ready(self.recipe.method, [*self.inputs, *mirrors], self.store.out)
                 try:
                     # A notebook's own thread has an event loop already.
                     in_background(partial(self.engine.run, executor)).result()

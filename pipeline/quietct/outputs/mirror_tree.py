@@ -58,6 +58,16 @@ class MirrorTree:
         # A zip's names may lead anywhere.
         return self.root.joinpath(*(p for p in relative.split("/") if p not in ("", ".", "..")))
 
+    def make_root(self) -> list[UPath]:
+        """The folder, once it exists. In a bucket there is none to make."""
+        if not is_local(self.root):
+            return []
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"the mirror {self.root} cannot be made: {error.strerror}") from error
+        return [self.root]
+
     def put(
         self, place: UPath, files: Mapping[UPath, Path], owner: str
     ) -> tuple[dict[str, str], set[str]]:

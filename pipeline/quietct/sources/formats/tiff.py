@@ -41,7 +41,8 @@ class Tiff(VolumeFile):
         if first.samplesperpixel > 1 or first.photometric == tifffile.PHOTOMETRIC.PALETTE:
             is_picture = first.bitspersample <= 8 and len(tiff.pages) == 1
             raise SetAside("a colour picture", Cause.NO_SCAN if is_picture else Cause.VOLUME)
-        assert first.dtype
+        if first.dtype is None:
+            raise Damaged("has pixels of no known type; export it again")
         # Pages that were appended one by one are each a series of their own.
         series = tiff.series[0]
         alike = all(other.shape == first.shape for other in tiff.series)
