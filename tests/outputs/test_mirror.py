@@ -232,6 +232,8 @@ def test_what_a_stopped_run_wrote_is_still_known_as_ours(source, copy, run, monk
 def test_the_noise_of_ct_in_other_units_is_given_in_those(tmp_path, source, run):
     hu, scales = body(4, 128, 128), {"hu": 1, "offset": 1, "unit": 1 / 4000, "window": 1 / 400}
     forms = [hu, hu + 1024, (hu + 1100) / 4000, (hu.clip(-160, 240) + 160) / 400]
+    # Saturated air is not always in the corners, where it would pass for padding.
+    forms[-1][:, :3, :3] = 0.5
     for name, values in zip(scales, forms, strict=True):
         save_nifti(source / f"{name}.nii", values)
     run(mirror=None, report=True)

@@ -41,13 +41,16 @@ class Blocks:
     variance_after: Doubles
     structure: Doubles
     removed_structure: Doubles
+    extremes_hu: tuple[float, float]
 
     @classmethod
     def of(cls, before: Floats, after: Floats, padding: Mask, pixel_mm: PixelMm) -> Self:
         cell = square_side(before.shape, pixel_mm) // (2 * CELLS)
         before, after = (np.require(image, np.float32, ["C", "W"]) for image in (before, after))
         padding = np.require(padding, bool, ["C", "W"])
-        return cls(CELLS * cell, *_sum_blocks(before, after, padding, cell))
+        mean, shift, old, new, structure, removed = _sum_blocks(before, after, padding, cell)
+        extremes = float(np.fmin.reduce(before, None)), float(np.fmax.reduce(before, None))
+        return cls(CELLS * cell, mean, shift, old, new, structure, removed, extremes)
 
     @cached_property
     def body(self) -> Mask:
@@ -68,6 +71,10 @@ class Blocks:
         coarse = _corners(self.structure).mean(axis=0) + means.var(axis=0)
         soft: Mask = (means.min(axis=0) > SOFT_HU[0]) & (means.max(axis=0) < SOFT_HU[1])
         soft &= (coarse <= COARSEST * fine + FAINT_HU**2) & (fine < MOST_NOISE_HU**2)
+        # What a window has saturated is flattest of all, and shows none of the noise.
+        reach, (lowest, highest) = 2 * np.sqrt(self.variance_before) + 1e-3, self.extremes_hu
+        clear = (self.mean_hu - reach > lowest) & (self.mean_hu + reach < highest)
+        soft &= (_corners(clear).min(axis=0) > 0) | (lowest == highest)
         if not soft.any():
             return soft
         share = coarse / (fine + 1e-3)
