@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from archives import QUIETCT
+from bench_view import QUIET
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
@@ -21,9 +22,7 @@ WIDTH = 1100
 def screenshot(report):
     """The report down to its first row of plots."""
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
-        )
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
         page = browser.new_page(viewport={"width": WIDTH, "height": 2000})
         page.goto(report.as_uri())
         expect(page.locator("#label")).to_contain_text("slice")
