@@ -10,6 +10,7 @@ from typing import Any
 from quietct.engine.batch import Batch, BatchResult, existing, in_this_process
 from quietct.engine.executor import Executor
 from quietct.engine.job import Recipe
+from quietct.engine.memory import reuse_freed_memory
 from quietct.engine.store import open_store
 from quietct.storage import Location, locate
 from quietct_actors.cli.console import Console
@@ -28,6 +29,7 @@ def run_batch(
     **options: Any,
 ) -> BatchResult:
     """Denoise every scan under `inputs` that OUT lacks. `options` are `Batch`'s."""
+    reuse_freed_memory()
     roots, console = existing(inputs), Console(out := locate(out))
     with ExitStack() as stack:
         store = stack.enter_context(open_store(out, state))

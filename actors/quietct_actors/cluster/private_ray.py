@@ -38,12 +38,6 @@ _SYSTEM_CONFIG = {
     "enable_metrics_collection": False,
     "worker_niceness": 0,
 }
-_WORKER_SETTINGS = {
-    "OPENBLAS_NUM_THREADS": "1",
-    # glibc would give each freed image back to the kernel, and fault the next one in.
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),
-    "MALLOC_TRIM_THRESHOLD_": str(2**27),
-}
 
 
 @dataclass
@@ -100,7 +94,7 @@ def private_ray(asked: int | None) -> Iterator[PrivateRay]:
             stdout=subprocess.PIPE,
             stderr=errors,
             text=True,
-            env=_WORKER_SETTINGS | os.environ | places,
+            env={"OPENBLAS_NUM_THREADS": "1"} | os.environ | places,
             start_new_session=True,
         ) as head:
             try:

@@ -91,9 +91,11 @@ def _load(method: str) -> None:
     _enter_worker()
     from threadpoolctl import threadpool_limits
 
+    from quietct.engine.memory import reuse_freed_memory
     from quietct.methods import find_method
     from quietct.warm_up import warm_up
 
+    reuse_freed_memory()
     find_method(method)
     threadpool_limits(1)
     warm_up(method)

@@ -1,16 +1,20 @@
 """The memory that this process may use, and the memory that a scan's task needs."""
 
+import ctypes
+import platform
 from contextlib import suppress
 from math import prod
 from pathlib import Path
 
 import psutil
 
-from quietct.slab import SLAB_VOXELS
+from quietct.slab import SAMPLED_SLICES, SLAB_VOXELS
 
 _CGROUPS = Path("/sys/fs/cgroup")
-# A task's peak is its slab's buffers, and the method's work on one slice and its neighbours.
-_BYTES_FOR_A_SLAB_VOXEL, _BYTES_FOR_A_SLICE_PIXEL = 12, 300
+# Measured with the default method: a slab's buffers, the work on one slice, and the sample.
+_BYTES_FOR_A_SLAB_VOXEL, _BYTES_FOR_A_SLICE_PIXEL, _BYTES_FOR_A_SAMPLED_PIXEL = 12, 120, 20
+# glibc's M_ARENA_MAX, M_MMAP_THRESHOLD and M_TRIM_THRESHOLD.
+_MALLOC_OPTIONS = {-8: 1, -3: 2**25, -1: 2**27}
 
 
 def usable_memory() -> int:
@@ -28,5 +32,17 @@ def usable_memory() -> int:
 
 def task_memory(shape: tuple[int, int, int]) -> int:
     """The most bytes that one task of a scan of this shape takes."""
-    slab = min(prod(shape), SLAB_VOXELS)
-    return _BYTES_FOR_A_SLAB_VOXEL * slab + _BYTES_FOR_A_SLICE_PIXEL * shape[1] * shape[2]
+    count, height, width = shape
+    each_pixel = _BYTES_FOR_A_SLICE_PIXEL + _BYTES_FOR_A_SAMPLED_PIXEL * min(count, SAMPLED_SLICES)
+    return _BYTES_FOR_A_SLAB_VOXEL * min(prod(shape), SLAB_VOXELS) + each_pixel * height * width
+
+
+def reuse_freed_memory() -> None:
+    """Tune glibc for images. This lasts, so it is only for a process that is quietct's own.
+
+    Otherwise each thread keeps its own freed memory, which adds up to half to the peak, and each
+    large image is given back to the kernel, for the next to be faulted in.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
