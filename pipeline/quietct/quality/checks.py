@@ -1,12 +1,13 @@
 """Self-checks: whether a result deserves a second look, judged without a reference."""
 
-import heapq
+import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 import pydantic
 
+from quietct.quality.removed import APART
 from quietct.quality.slices import TISSUES_HU, SliceMeasures, typical_slices
 from quietct.volume import Layout
 
@@ -18,7 +19,7 @@ IMAGE_CHECKS: tuple[Check, ...] = ("anatomy_removed", "hu_shift")
 LEAK_LIMIT = 0.9
 # Streaks give finds of up to 3 in default results of real scans, and up to 5 at strength 2.
 FIND_LIMIT = 5.5
-MOST_FINDS = 12
+MOST_FINDS, SAME_SLICES = 12, 16
 SHIFT_LIMITS_HU = {"lung": 3.0, "fat": 1.0, "soft": 1.0, "bone": 3.0}
 # A shift must pass its limit by this many standard errors.
 SHIFT_ERRORS = 4.0
@@ -123,9 +124,16 @@ def _pooled_shifts(measures: Sequence[SliceMeasures]) -> Iterator[tuple[str, _Sh
 
 
 def _worst_finds(measures: Sequence[SliceMeasures]) -> tuple[Place, ...]:
+    """A structure runs through many slices, and is named in the one where it scores most."""
     found = ((z, find) for z, each in enumerate(measures) for find in each.finds)
-    worst = heapq.nlargest(MOST_FINDS, found, key=lambda pair: pair[1].score)
-    return tuple(Place(slice=z, **find._asdict()) for z, find in worst)
+    worst: list[Place] = []
+    for z, (row, column, score) in sorted(found, key=lambda pair: -pair[1].score):
+        near = (each for each in worst if abs(each.slice - z) <= SAME_SLICES)
+        if all(math.hypot(each.row - row, each.column - column) > 2 * APART for each in near):
+            worst.append(Place(slice=z, row=row, column=column, score=score))
+            if len(worst) == MOST_FINDS:
+                break
+    return tuple(worst)
 
 
 def _check_removed(finds: Sequence[Place], leak: float | None) -> Iterator[Flag]:

@@ -23,14 +23,14 @@ REACHES = 0, 4, 8, 16
 MOST_FINDS, APART = 12, 24
 # Whole-HU rounding, and changes too small to see, never count.
 VISIBLE_HU = 0.5
-BODY_HU = -950
+AIR_HU, TISSUE_HU = -950, -400
 # An edge that is this many times as strong in the result as the layer is around it is not lost.
-SURVIVES = 10.0
+SURVIVES = 4.0
 # Streaks raise the spread in a cell, up to this many times the usual. More than that is anatomy.
 MOST_SPREAD = 1.7
 # The blurs, in pixels, between which detail is looked for.
 FINEST, COARSEST = 0.65, 2.5
-_BORDER, _SAMPLED = 4, 6
+_SAMPLED = 4
 
 
 class Find(NamedTuple):
@@ -44,13 +44,11 @@ class Find(NamedTuple):
 def search_removed(before: Floats, after: Floats, padding: Mask) -> list[Find]:
     """The worst finds in the body in one slice, the worst first."""
     if padding.any():
-        before, after = (np.where(padding, np.float32(BODY_HU), hu) for hu in (before, after))
+        before, after = (np.where(padding, np.float32(AIR_HU), hu) for hu in (before, after))
     layer = before - after
     removed, kept, smooth = blur(layer, FINEST), blur(after, FINEST), blur(after, COARSEST)
-    body = np.zeros(before.shape, bool)
-    inner = np.s_[_BORDER:-_BORDER, _BORDER:-_BORDER]
-    body[inner] = smooth[inner] > BODY_HU + 1
-    y, x = _SAMPLED * np.argwhere(body[::_SAMPLED, ::_SAMPLED]).T
+    body = _body(smooth)
+    y, x = (_SAMPLED * each for each in np.nonzero(body))
     if not len(y):
         return []
     # The finest grain is nearly all noise, and shows how much of that the layer holds.
@@ -62,11 +60,11 @@ def search_removed(before: Floats, after: Floats, padding: Mask) -> list[Find]:
     share, level = float(gone / (gone + left)), blur(np.abs(removed), 10)
     np.maximum(level, max(float(np.median(level[y, x])), VISIBLE_HU), out=level)
     rows, columns, scores = _search(removed / level, LEAST_SCORE / share)
-    rows, columns = rows.clip(max=len(body) - 1), columns.clip(max=body.shape[1] - 1)
+    rows, columns = rows.clip(max=len(layer) - 1), columns.clip(max=layer.shape[1] - 1)
     if len(scores):
         at = rows, columns
         detail = blur(np.abs(kept - smooth), 1.5)[at] / (SURVIVES * level[at])
-        scores *= share * body[at] / (1 + detail**2)
+        scores *= share * body[rows // _SAMPLED, columns // _SAMPLED] / (1 + detail**2)
     found: list[Find] = []
     while len(found) < MOST_FINDS and scores.max(initial=0) > LEAST_SCORE:
         worst = scores.argmax()
@@ -74,6 +72,19 @@ def search_removed(before: Floats, after: Floats, padding: Mask) -> list[Find]:
         found.append(Find(row, column, round(float(scores[worst]), 1)))
         scores[np.hypot(rows - row, columns - column) < APART] = 0
     return found
+
+
+def _body(smooth: Floats) -> Mask:
+    """At every `_SAMPLED`-th pixel: off the slice's edge, and not in the air or a blanket in it."""
+    coarse = smooth[::_SAMPLED, ::_SAMPLED]
+    spaces, _ = ndimage.label(coarse < TISSUE_HU)
+    body = np.zeros(coarse.shape, bool)
+    body[1:-1, 1:-1] = coarse[1:-1, 1:-1] > AIR_HU + 1
+    # A crop's lung reaches the edge too, but is denser than air.
+    for label in np.unique([*spaces[[0, -1]].ravel(), *spaces[:, [0, -1]].ravel()]):
+        if label and np.median(coarse[space := spaces == label]) <= AIR_HU + 1:
+            body &= ~space
+    return body
 
 
 def _search(layer: Floats, bar: float) -> tuple[Indices, Indices, Floats]:

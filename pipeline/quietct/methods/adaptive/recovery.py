@@ -39,17 +39,17 @@ class Scale(NamedTuple):
 
 # Lower bars keep more of an object that can only just be found, and make specks of more noise.
 SCALES = (
-    Scale(0, {0: 4.55, 2: 4.95, 4: 4.6, 8: 4.25, 16: 4.15}),
-    Scale(0.5, {0: 4.9, 2: 4.9, 4: 4.5, 8: 4.2}),
-    Scale(0.8, {0: 4.6, 2: 4.8, 4: 5.0}),
+    Scale(0, {0: 4.6, 2: 4.8, 4: 4.7, 8: 3.9, 16: 3.8}),
+    Scale(0.5, {0: 4.7, 2: 5.0, 4: 4.6, 8: 3.9}),
+    Scale(0.8, {0: 4.8, 2: 5.0, 4: 5.0}),
 )
 # The sum of three slices is a second chance for noise too.
-NEIGHBOUR_WEIGHT, NEIGHBOUR_CAUTION = 0.7, 0.3
+NEIGHBOUR_WEIGHT, NEIGHBOUR_CAUTION = 0.7, 0.6
 # All of a find goes back once it passes its bar by this much. Real streaks have heavy tails, so
 # a line has further to go than a spot.
-ROUND_RAMP, LONG_RAMP = 0.7, 1.7
+ROUND_RAMP, LONG_RAMP = 0.7, 2.2
 # The field blurs directions, so a streak's own is stronger than it says: by about this power.
-STREAK_CAUTION = 0.35
+STREAK_CAUTION = 0.5
 # It also errs low where it is unsure. The layer's own energy may raise it by up to this much.
 MOST_RAISED = 1.3
 # The width of the finest atom, in pixels.
