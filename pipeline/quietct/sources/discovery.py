@@ -29,7 +29,8 @@ from quietct.storage import is_local
 Location = str | os.PathLike[str] | UPath
 Finding = Scan | Skipped | Failed
 
-_LOCAL_BATCH, _REMOTE_BATCH, _SERIES_BATCH = 256, 16, 8
+# A cluster's driver pays for each batch, so there they are large.
+_LOCAL_BATCH, _CLUSTER_BATCH, _REMOTE_BATCH, _SERIES_BATCH = 256, 1024, 16, 8
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,8 @@ def find(
     roots = list(dict.fromkeys(map(tidy, inputs)))
     named = frozenset(roots)
     remote = any(map(is_remote, roots))
+    size = _REMOTE_BATCH if remote else _CLUSTER_BATCH if parallel_map else _LOCAL_BATCH
     parallel_map = parallel_map or (thread_map if remote else process_map)
-    size = _REMOTE_BATCH if remote else _LOCAL_BATCH
     entries = walk(roots, [tidy(folder) for folder in exclude])
     selection = selection or Selection()
     chooser = Chooser(selection, roots)
