@@ -51,8 +51,13 @@ def send_one(service, number):
 
 def wait_until_idle(service):
     waits = ("settling_series", "queued_scans", "deliveries_waiting")
+
+    def is_idle():
+        assert not service.metric("attention", kind="held"), "a result is held: lower --strength"
+        return not any(map(service.metric, waits)) and not service.spooled()
+
     for _ in range(3):
-        service.until(lambda: not any(map(service.metric, waits)) and not service.spooled(), 600)
+        service.until(is_idle, 600)
         time.sleep(1)
 
 
@@ -74,12 +79,12 @@ def measure(service):
     return sample
 
 
-def soak(folder, count, method):
+def soak(folder, count, **recipe):
     service, fates, expected, samples = Service(folder), Counter(), Counter(), []
     retention = "[retention]\nreceived_days = 0\nfailed_days = 0\ndelivered_days = 0"
     with storescp(folder / "pacs") as address, ThreadPoolExecutor(SENDERS) as senders:
         rule = f"[[rules]]\nforward = '{address}'"
-        service.configure(f"{retention}\n{rule}", settle=3, gap_settle=3, method=method, watch=None)
+        service.configure(f"{retention}\n{rule}", settle=3, gap_settle=3, watch=None, **recipe)
         with service:
             for part in range(SAMPLES):
                 numbers = range(count * part // SAMPLES, count * (part + 1) // SAMPLES)
@@ -110,9 +115,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--series", type=int, default=2000)
     parser.add_argument("--method", default="adaptive")
+    parser.add_argument("--strength", type=float, default=1)
     arguments = parser.parse_args()
     print(processor())
     with tempfile.TemporaryDirectory() as scratch:
-        found = soak(Path(scratch), arguments.series, arguments.method)
+        found = soak(
+            Path(scratch), arguments.series, method=arguments.method, strength=arguments.strength
+        )
     print("; ".join(found) or "none lost, and all flat")
     sys.exit(bool(found))

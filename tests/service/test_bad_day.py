@@ -113,7 +113,7 @@ def test_no_wrong_patient_and_no_half_series_reaches_the_pacs(tmp_path, program)
     for page in (service.out / ".quietct" / "events").iterdir():
         page.write_text(page.read_text().replace('"root"', '"colour":1,"root"'))
 
-    configure(settle=1, gap_settle=2, **floor)
+    configure(settle=1, gap_settle=2, strength=0.5, **floor)
     with service:
         assert "colour" in service.log
         service.process.send_signal(signal.SIGHUP)
@@ -195,7 +195,7 @@ def test_no_wrong_patient_and_no_half_series_reaches_the_pacs(tmp_path, program)
         service.until(lambda: not alerts(MODIFIED))
 
     # The wrong patients stay held through other settings and a backfill.
-    configure(settle=1, gap_settle=2, strength=0.5, **floor)
+    configure(settle=1, gap_settle=2, strength=0.25, **floor)
     service.start("--backfill")
     numbers = CORRECTED, COPIED, MODIFIED
     service.until(lambda: all(held_by(number) == [("SECOND", 4)] * 2 for number in numbers))

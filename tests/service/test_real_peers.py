@@ -133,7 +133,9 @@ def test_each_acknowledged_slice_ends_up_denoised_exactly_once(tmp_path, program
 @isolated
 def test_it_comes_back_when_ray_dies_and_keeps_its_logs_short(tmp_path, pacs):
     service = Service(tmp_path)
-    service.configure(f"[[rules]]\nforward = '{pacs.address}'", settle=1, method="wiener")
+    service.configure(
+        f"[[rules]]\nforward = '{pacs.address}'", settle=1, method="wiener", strength=0.5
+    )
     with service:
         for number, part in enumerate(("raylet", "gcs_server"), 1):
             assert len(storescu(service.port, series(tmp_path / part, number))) == 4

@@ -126,7 +126,7 @@ def test_an_empty_file_is_judged_as_denoise_judges_it(served, pacs, tmp_path, na
         file.rename(folder / f"IM{2 * number + 1}")
     (folder / name).touch()
     assert bool(discover([folder]).failed) == is_slice
-    served.start(gap_settle=0.4)
+    served.start(gap_settle=0.4).at_rest()
     folder.rename(served.inbox / "ct")
     kinds = sorted(kind for kind, _ in served.at_rest().alerts())
     assert (kinds, len(pacs.images)) == ((["failed", "held"], 0) if is_slice else ([], 4))

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import threading
+import uuid
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -131,7 +132,7 @@ def read_received(content: bytes) -> Header:
 
     Raises SetAside for what is no CT scan, and Damaged if too little is there to tell its series.
     """
-    file, stream = SourceFile(_checksum(content), None, len(content), ""), io.BytesIO(content)
+    file, stream = SourceFile(uuid.uuid4().hex, None, len(content), ""), io.BytesIO(content)
     head, header = stream.read(FIRST_READ), None
     try:
         header = read_header(file, stream, head, dataset_start(head) or 0)

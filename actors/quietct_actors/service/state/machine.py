@@ -30,6 +30,8 @@ from quietct_actors.service.state.series import Series
 
 log = logging.getLogger(__name__)
 MOST_EVENT_PAGES = 200
+# A long page counts as several, since `status` has to replay them all.
+_EVENTS_FOR_A_PAGE = 25
 _SCHEMA = """
     PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -512;
     CREATE TABLE IF NOT EXISTS series (key TEXT PRIMARY KEY, state TEXT, touched INTEGER);
@@ -135,8 +137,10 @@ class Machine:
                     lines = [*lines, *self._unreadable_events()]
                 self._journal.write(page, lines)
                 self._note_written(page)
-                self._unsure, self._event_pages = None, 0 if merge else self._event_pages + 1
+                self._unsure = None
+                self._event_pages += 1 + len(lines) // _EVENTS_FOR_A_PAGE
                 if merge:
+                    self._event_pages = 0
                     self._journal.remove_replaced()
 
     def close(self) -> None:

@@ -46,6 +46,10 @@ class Stack:
     middle_mm: tuple[float, float, float] | None = None
     middle_pixels: str = ""
 
+    def __deepcopy__(self, memo: object) -> "Stack":
+        """It cannot change, and is most of a state's size."""
+        return self
+
 
 @dataclass(frozen=True)
 class Signature:
