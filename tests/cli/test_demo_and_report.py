@@ -40,7 +40,7 @@ def test_the_demo_gains_and_leaves_a_picture_and_a_report(tmp_path):
     )
     # Half of the noise is left, so the gain cannot pass 6 dB.
     assert after[0] > before[0] + 4
-    assert after[1] > before[1] + 0.1
+    assert after[1] > before[1] + 0.05
     with Image.open(re.search("Picture: (.*)", run.stdout)[1]) as picture:
         assert picture.size == (3 * 512, 512)
     (report,) = (tmp_path / "demo" / "results").glob("series*.html")

@@ -12,8 +12,9 @@ import pytest
 from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
+import quietct
 from quietct_actors.cli import main
-from tests.archives import assert_denoised, result_of, write_archive
+from tests.archives import assert_denoised, result_of, stored_bits, write_archive
 from tests.namespace import isolated
 from tests.runs import ON_RAY, QUIETCT, Run, Snag
 
@@ -108,3 +109,15 @@ def test_a_terminal_gets_a_bar_and_a_lone_scan_is_shared_out(tmp_path):
     assert b"Denoising" in shown
     assert b"/40 [" in shown
     assert_denoised(tmp_path / "out", volumes, "mca")
+
+
+@pytest.mark.slow
+@isolated
+def test_an_archive_runs_on_ray_and_gives_the_same_bits(tmp_path):
+    write_archive(tmp_path / "in", scans=66, slices=2, side=32)
+    run = Run(tmp_path, "--method", "adaptive", "--dicom", "--workers", 2)
+    assert len(run.finish().splitlines()) == len(list(tmp_path.glob("out/*.dicom"))) == 66
+    assert "Running on a private Ray" in run.stderr
+    some = [tmp_path / "in" / str(number) for number in (1, 30, 9)]
+    quietct.denoise_files(some, tmp_path / "here", report=False, state=tmp_path)
+    assert stored_bits(tmp_path / "here").items() < stored_bits(tmp_path / "out").items()
