@@ -71,7 +71,10 @@ class Choice:
 
     def foretell(self, name: str, to: str | None) -> str:
         """What the policy would say to `resend`. Raises if that must not be asked for."""
-        series, known = self.owners[name], tuple(self.settings.get("destinations", [to]))
+        series = self.owners[name]
+        # Between an upgrade and the first start after it, the settings are not on record.
+        used = [one for _, result in series.results() for one in result.deliveries]
+        known = tuple(self.settings.get("destinations", [to] if to else used))
         if to and to not in known:
             raise InputError(
                 f"--to is {to}: the service has {', '.join(known) or 'no destination'}"

@@ -173,8 +173,9 @@ def _receipt(series: Series, version: Version, result: Result, destination: str)
 def _describe_delivery(receipt: dict[str, Any]) -> str:
     since = receipt["delivered_at"] or receipt["queued_at"]
     age = timedelta(seconds=max(round(time.time() - since), 0))
+    when = f"{age} ago" if receipt["delivered_at"] else f"for {age}"
     notes = "".join(f": {note}" for note in (receipt["reason"], *receipt["warnings"]) if note)
     return (
-        "{name} to {destination}, {state} for {age}, as series {series_number} ({series_uid}), "
+        "{name} to {destination}, {state} {when}, as series {series_number} ({series_uid}), "
         "{sent} of {images} images sent{notes}"
-    ).format(**receipt, age=age, notes=notes)
+    ).format(**receipt, when=when, notes=notes)
