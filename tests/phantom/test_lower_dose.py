@@ -6,6 +6,7 @@ import pytest
 import SimpleITK
 from click.testing import CliRunner
 from scipy import ndimage
+from threadpoolctl import threadpool_limits
 
 import quietct
 from quietct.array_volume import ArrayVolume
@@ -77,8 +78,10 @@ def test_neighbouring_slices_share_noise_but_not_across_a_gap(scan, added):
 
 def test_the_pixels_do_not_depend_on_how_the_scan_is_divided(scan, added):
     volume = ArrayVolume.of(scan.noisy, scan.spacing_mm)
-    lowering = DoseLowering.learn(volume, 0.25, 0)
-    parts = [lowering.apply(volume, part) for part in (range(1), range(1, 6))]
+    # As its callers do: BLAS adds up in another order on more threads.
+    with threadpool_limits(1):
+        lowering = DoseLowering.learn(volume, 0.25, 0)
+        parts = [lowering.apply(volume, part) for part in (range(1), range(1, 6))]
     np.testing.assert_array_equal(np.concatenate(parts) - scan.noisy, added)
 
 
@@ -161,7 +164,7 @@ def test_a_volume_keeps_its_name_format_and_geometry(scan, tmp_path, ending):
     image.SetDirection((1, 0, 0, 0, -1, 0, 0, 0, -1))
     (tmp_path / "full" / "case").mkdir(parents=True)
     SimpleITK.WriteImage(image, tmp_path / "full" / "case" / f"ct{ending}")
-    assert lower(tmp_path / "full", "-o", tmp_path / "low").exit_code == 0
+    assert lower(tmp_path / "full", "-o", tmp_path / "low", "--keep-names").exit_code == 0
     low = SimpleITK.ReadImage(tmp_path / "low" / "case" / f"ct{ending}")
     # SimpleITK subtracts only images of one geometry and type.
     added = SimpleITK.GetArrayFromImage(low - image)
@@ -173,9 +176,21 @@ def test_no_file_is_replaced_and_one_bad_scan_stops_no_other(scan, tmp_path):
     quietct.write(quietct.Image.from_array(scan.noisy[:1], scan.spacing_mm), source)
     write_series(tmp_path / "full" / "blank", np.zeros((1, 64, 64)), (1, 1, 1))
     before = source.read_bytes()
-    assert "is there already" in lower(source, "-o", source.parent).stderr
+    assert "is there already" in lower(source, "-o", source.parent, "--keep-names").stderr
     assert "is also an input" in lower(source.parent, "-o", source.parent).stderr
     assert source.read_bytes() == before
-    run = lower(source.parent, "-o", tmp_path / "low")
+    run = lower(source.parent, "-o", tmp_path / "low", "--keep-names")
     assert (run.exit_code, "cannot be told" in run.stderr) == (1, True)
     assert [file.name for file in (tmp_path / "low").iterdir()] == ["ct.nii"]
+
+
+def test_names_tell_no_patient_and_a_second_run_adds_only_what_differs(scan, tmp_path):
+    for z, name in enumerate(["Doe/Doe.nii.gz", "Roe/Roe.nii.gz"]):
+        image = quietct.Image.from_array(scan.noisy[z : z + 1], scan.spacing_mm)
+        quietct.write(image, tmp_path / "full" / name)
+    for seed, count in (0, 2), (0, 2), (1, 4):
+        assert lower(tmp_path / "full", "-o", tmp_path / "low", "--seed", seed).exit_code == 0
+        written = list((tmp_path / "low").iterdir())
+        assert len(written) == count
+        assert all(file.match("series0-dose0.25-*.nii.gz") for file in written)
+        assert not any("oe" in file.name for file in written)

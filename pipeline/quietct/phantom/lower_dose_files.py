@@ -22,20 +22,26 @@ from quietct.storage import is_local, write_file
 
 
 def write_lowered(
-    scan: Scan, folder: UPath, fraction: float, seed: int, roots: Sequence[str]
+    scan: Scan, folder: UPath, fraction: float, seed: int, roots: Sequence[str] | None = None
 ) -> UPath:
     """Write `scan` at a fraction of its dose into `folder`, and return where it went.
 
-    DICOM becomes a derived series in a folder of its own. A file of a volume keeps its path below
-    the `roots` that it was found under, since nothing else ties it to its source.
+    DICOM becomes a derived series in a folder of its own. Names come from a hash, since paths often
+    name patients. With `roots`, a file of a volume keeps its path below them instead.
 
     Raises:
-        InputError: If the scan cannot be lowered, or a file of that name is there already.
+        InputError: If the scan cannot be lowered, or the name that it keeps is taken.
     """
     if scan.is_dicom:
         return _write_series(scan, folder, fraction, seed)
-    target = folder / _own_name(scan, roots)
+    stem, ending = _own_name(scan, roots or ())
+    if roots is None:
+        identity = digest(scan.identity, scan.geometry, seed, fraction, version("quietct"))
+        stem = _hashed_name(scan, fraction, identity)
+    target = folder / f"{stem}{ending}"
     if target.exists():
+        if roots is None:
+            return target
         raise InputError(f"{target} is there already: remove it, or choose another folder")
     hu = scan.rounded(lowered(scan, fraction, seed), range(len(scan.planes)))
     write(Image(hu, scan.geometry, source=scan), target)
@@ -49,7 +55,7 @@ def _write_series(scan: Scan, folder: UPath, fraction: float, seed: int) -> UPat
         lowering = DoseLowering.learn(scan, fraction, seed)
         header = read_attributes(scan.planes[0].file, False).encode()
         identity = digest(scan.identity, header, lowering.entropy, fraction, version("quietct"))
-        target = folder / f"series{scan.series.number or 0}-dose{fraction:g}-{identity[:16]}.dicom"
+        target = folder / f"{_hashed_name(scan, fraction, identity)}.dicom"
         if has_series(target, len(scan.planes)):
             return target
         derivation = DoseDerivation.of(identity, fraction)
@@ -65,8 +71,12 @@ def _write_series(scan: Scan, folder: UPath, fraction: float, seed: int) -> UPat
     return target
 
 
-def _own_name(scan: Scan, roots: Sequence[str]) -> str:
-    """With the format's ending, and a number for each of a file's several volumes."""
+def _hashed_name(scan: Scan, fraction: float, identity: str) -> str:
+    return f"series{scan.series.number or 0}-dose{fraction:g}-{identity[:16]}"
+
+
+def _own_name(scan: Scan, roots: Sequence[str]) -> tuple[str, str]:
+    """The stem, with a number for each of a file's several volumes, and the format's ending."""
     above = [root for root in roots if scan.source.startswith(f"{root}/")]
     name = scan.source[len(max(above, key=len)) + 1 :] if above else scan.source.rpartition("/")[2]
     endings = FORMATS[scan.format].endings
@@ -74,4 +84,4 @@ def _own_name(scan: Scan, roots: Sequence[str]) -> str:
     several = scan.storage and len(scan.storage.identities) > 1
     number = f"-{scan.part + 1}" if several else ""
     stem = name[: len(name) - len(ending)].replace("../", "")
-    return f"{stem}{number}{ending or endings[0]}"
+    return f"{stem}{number}", ending or endings[0]

@@ -24,14 +24,24 @@ if TYPE_CHECKING:
 @click.option(
     "--seed", type=click.IntRange(0), default=0, show_default=True, help="Picks the noise."
 )
+@click.option(
+    "--keep-names",
+    is_flag=True,
+    help="Give NIfTI and other volumes their sources' names and folders, which may name patients.",
+)
 @selection_options
 @hint_options
 def lower_dose(
-    inputs: tuple[str, ...], out: str, fraction: float, seed: int, selection: "Selection"
+    inputs: tuple[str, ...],
+    out: str,
+    fraction: float,
+    seed: int,
+    keep_names: bool,
+    selection: "Selection",
 ) -> None:
     """Simulate each scan at a fraction of its dose, in its own format and geometry.
 
-    DICOM becomes a derived series that says it is simulated. Other files keep their names.
+    DICOM becomes a derived series that says it is simulated.
     """
     from quietct.engine.summary import explain, printable
     from quietct.errors import InputError
@@ -54,7 +64,7 @@ def lower_dose(
             raise InputError(f"no CT scan was found in {', '.join(inputs)}")
         for scan in found.scans:
             try:
-                target = write_lowered(scan, folder, fraction, seed, roots)
+                target = write_lowered(scan, folder, fraction, seed, roots if keep_names else None)
                 click.echo(printable(f"{scan.source} -> {target}"))
             except InputError as error:
                 faults.append(explain(scan.source, str(error)))
