@@ -79,6 +79,10 @@ def test_orthanc(tmp_path, program):
 
         pull(pacs.address, tmp_path / "move", *IN_MARCH, "--move")
         assert pulled(tmp_path / "move") == MARCH
+        astray = pull(
+            pacs.address, tmp_path / "x", "--accession", "A2", "--move", "--port", 11999, status=1
+        )
+        assert "it must have QUIETCT-PULL at 127.0.0.1:11999" in astray.stderr
         assert_same_images(tmp_path / "move", sources)
 
         pacs.store(write_series(tmp_path / "more", 3, 2, 6, day="20260331", time="235959.5")[3:])

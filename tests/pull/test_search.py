@@ -100,3 +100,29 @@ def test_a_list_never_widens_to_other_patients(tmp_path, text):
     (path := tmp_path / "list.csv").write_text(text)
     with pytest.raises(InputError):
         read_keys(str(path))
+
+
+def test_a_report_with_a_title_times_and_notes(tmp_path):
+    (path := tmp_path / "list.csv").write_text(
+        "CT list, March\n\n#;MRN;Acc #;Exam date;Note\n"
+        '1;P1;A1;2026-03-02 14:05;"seen by\n#2"\n# left out;P2;A2\n3;P3;A3;;\n'
+    )
+    told = []
+    keys = read_keys(str(path), told.append)
+    assert keys == [Key("P1", "A1", dates=Dates.parse("20260302")), Key("P3", "A3")]
+    assert told == ["These columns of the list are not searched by: '#', 'Note'"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b'MRN,Note\nP1,"open\nP2,\nP3,\n', "check its quotes"),
+        (b"MRN,PatientID\nP1,P2\n", "MRN and PatientID: keep one"),
+        (b"MRN,Date\nP1,01/02/2026\n", "write its dates as 2026-03-31"),
+        (b"PK\3\4\x14\0\6\0", "save it as CSV"),
+    ],
+)
+def test_a_list_that_could_be_misread_is_refused(tmp_path, content, message):
+    (path := tmp_path / "list.csv").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read_keys(str(path))

@@ -200,7 +200,7 @@ class _Connection:
                 )
             if sent:
                 raise InputError(f"the PACS sent the images elsewhere: it must have {entry}")
-            if not dimse.service and status.get("Status"):
+            if not dimse.arrivals and status.get("Status"):
                 raise PeerError(f"it sent nothing: it must have {entry}, and reach that port")
         if failed:
             other = ", which --move may get" if service == GET else ""

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -13,11 +14,12 @@ from quietct.storage import locate
 # What a column of a list may be headed, in lower case and with only its letters.
 _COLUMNS = {
     "patient_id": r"pat(ient)?id|mrn",
-    "accession": r"accession(number|no|nr)?",
+    "accession": r"acc(ession)?(number|num|no|nr)?",
     "study_uid": r"study(instance)?uid",
     "series_uid": r"series(instance)?uid",
-    "dates": r"(study)?date",
+    "dates": r"(study|exam)?date",
 }
+_TIME_OF_DAY = re.compile(r"[ T]\d\d?:\d\d[\d:.]*( ?[AP]M)?$")
 _UID = re.compile(r"[012](\.\d+){3,}")
 
 
@@ -74,20 +76,19 @@ class Key:
         return " and ".join(f"{name} {value}" for name, value in named.items() if value)
 
 
-def read_keys(path: str) -> list[Key]:
-    """A key for each row of a table with headings, or for each UID or accession number."""
-    from quietct.text import decode_text  # Slow to import.
+def read_keys(path: str, tell: Callable[[str], object] = lambda _: None) -> list[Key]:
+    """A key for each row of a table with headings, or for each UID or accession number.
 
-    lines = decode_text(locate(path).read_bytes()).splitlines()
-    lines = [line for line in lines if line.strip(" \t,;") and not line.startswith(("#", "sep="))]
-    if not lines:
-        raise InputError(f"the list {path} is empty")
-    delimiter = max(",;\t", key=lines[0].count)
-    table = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows = [[cell.strip().strip("'") for cell in row] for row in table]
-    fields = [_field(heading) for heading in rows[0]]
-    if set(fields) - {None, "dates"}:
-        keys = [_key(dict(zip(fields, row, strict=False)), path) for row in rows[1:]]
+    `tell` is given a line on the columns that are ignored: one may be meant to narrow the search.
+    """
+    headings, rows = _read_table(path)
+    fields = [_field(heading) for heading in headings]
+    if headings:
+        if twice := [h for h, f in zip(headings, fields, strict=True) if f and fields.count(f) > 1]:
+            raise InputError(f"the list {path} has the columns {' and '.join(twice)}: keep one")
+        if others := [heading for heading in headings if heading and not _field(heading)]:
+            tell(f"These columns of the list are not searched by: {', '.join(map(repr, others))}")
+        keys = [_key(dict(zip(fields, row, strict=False)), path) for row in rows]
     elif any(any(row[1:]) for row in rows):
         raise InputError(
             f"the list {path} has several columns: head those to search by with AccessionNumber, "
@@ -101,24 +102,52 @@ def read_keys(path: str) -> list[Key]:
     return list(dict.fromkeys(keys))
 
 
+def _read_table(path: str) -> tuple[list[str], list[list[str]]]:
+    """The headings, if it has any, and the rows below them that are neither empty nor comments."""
+    from quietct.text import decode_text  # Slow to import.
+
+    text = decode_text(locate(path).read_bytes())
+    if "\0" in text:
+        raise InputError(f"the list {path} is not text: save it as CSV")
+    lines = [line for line in text.splitlines() if line.strip() and not line.startswith("sep=")]
+    # A report's title may stand above the headings.
+    top = next((k for k, line in enumerate(lines) if _is_headings(line)), None)
+    lines = lines[top:]
+    delimiter = max(",;\t", key="".join(lines[:1]).count)
+    try:
+        table = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error as error:
+        raise InputError(f"the list {path} is no valid CSV ({error}): check its quotes") from None
+    rows = [[cell.strip().strip("'") for cell in row] for row in table]
+    headings = [] if top is None else rows.pop(0)
+    return headings, [row for row in rows if any(row) and not row[0].startswith("#")]
+
+
+def _is_headings(line: str) -> bool:
+    return any(_field(cell) not in (None, "dates") for cell in re.split("[,;\t]", line))
+
+
 def _field(heading: str) -> str | None:
     letters = re.sub(r"[\W_]", "", heading.lower())
     return next((name for name, form in _COLUMNS.items() if re.fullmatch(form, letters)), None)
 
 
 def _key(cells: dict[str | None, str], path: str) -> Key:
-    day = cells.pop("dates", "")
+    day = _TIME_OF_DAY.sub("", cells.pop("dates", ""))
     try:
         dates = Dates.parse(day) if day else None
-    except ValueError as error:
-        raise InputError(f"in the list {path}, {error}") from None
+    except ValueError:
+        raise InputError(
+            f"the list {path} has the date {day!r}: write its dates as 2026-03-31, "
+            "or remove that column"
+        ) from None
     return Key(**{name: value for name, value in cells.items() if name}, dates=dates)
 
 
 def _period(text: str) -> tuple[date, date]:
     """The first and last day of a year, a month or a day."""
     found = re.fullmatch(r"(\d{4})(\d\d)(\d\d)", text) or re.fullmatch(
-        r"(\d{4})(?:[-/.](\d\d?)(?:[-/.](\d\d?)(?:[ T]00:00(?::00)?)?)?)?", text
+        r"(\d{4})(?:[-/.](\d\d?)(?:[-/.](\d\d?))?)?", text
     )
     if not found:
         raise ValueError(text)

@@ -97,6 +97,8 @@ class _Session:
         counts["left"] = len(plan.left)
         states = "would be fetched" if dry_run else "fetched", "already there", "left", "failed"
         _say("Series: " + ", ".join(f"{counts[state]} {state}" for state in states))
+        if plan.faults:
+            _say(f"Failed searches: {len(plan.faults)}, which are named above")
         if counts["failed"]:
             _say("Run the same command again to fetch what is lacking.")
         return not (counts["failed"] or plan.faults)

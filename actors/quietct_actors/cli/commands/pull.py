@@ -1,6 +1,7 @@
 """`quietct pull`."""
 
 from collections.abc import Callable
+from functools import partial
 from ipaddress import ip_network
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -137,7 +138,7 @@ def _request(selection: "Selection", options: dict[str, Any]) -> "Request":
     from quietct_actors.pull.query import Dates, Key, read_keys
 
     listing = click.get_current_context().params["from_list"]
-    keys = [] if listing is None else read_keys(listing)
+    keys = [] if listing is None else read_keys(listing, partial(click.echo, err=True))
     if options["patient_id"] or options["accession"]:
         if keys:
             raise click.UsageError("give --from-list, or --accession and --patient-id: not both")
