@@ -214,3 +214,20 @@ def test_what_holds_no_scan_is_refused(folder):
     for name, message in ("empty", "holds no CT scan"), ("broken.npy", "no array of numbers"):
         run = compare(folder / name, folder / "full", "--by-index")
         assert (run.exit_code, message in run.stderr) == (2, True)
+
+
+def test_geometry_alone_pairs_only_scans_that_look_alike(tmp_path):
+    save(tmp_path / "truth" / "a1.nii", CLEAN)
+    save(tmp_path / "truth" / "a2.nii", CLEAN[:3])
+    save(tmp_path / "net" / "first.nii", NOISY.clip(-160, 240))
+    save(tmp_path / "net" / "a3.nii", np.roll(NOISY[:3], 9, axis=2))
+    run = compare(tmp_path / "net", tmp_path / "truth", "--json")
+    assert [case["case"] for case in json.loads(run.stdout)["cases"]] == ["a1"]
+    assert (run.exit_code, "shows another scan" in run.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("offset", [1000, 1024, 32768])
+def test_a_result_in_stored_values_is_refused(folder, offset):
+    np.save(folder / "net.npy", NOISY + offset)
+    run = compare(folder / "net.npy", folder / "full", "--by-index")
+    assert (run.exit_code, "give both in HU" in run.stderr) == (2, True)

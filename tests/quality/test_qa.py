@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pydicom
 import pytest
+import tifffile
 from bs4 import BeautifulSoup
 from click.testing import CliRunner
 from PIL import Image
@@ -130,6 +131,16 @@ def test_several_methods_and_another_tools_series_stand_side_by_side(phantom, tm
     assert "no series of Blur has this scan's voxels" in run.stderr
 
 
+def test_the_other_tool_may_be_a_run_and_the_phantom_a_plain_tiff(phantom, tmp_path):
+    tifffile.imwrite(source := tmp_path / "phantom.tif", np.int16(quietct.read(phantom).hu))
+    spacing_mm = 2, PIXEL_MM, PIXEL_MM
+    quietct.denoise_files([source], tmp_path / "out", method="wiener", spacing_mm=spacing_mm)
+    options = "--spacing", *spacing_mm, "--other", f"Run={tmp_path / 'out'}"
+    run = qa(source, "--json", *options, out=tmp_path / "pages")
+    _, ours, theirs = json.loads(run.stdout)["scans"][0]["readings"].values()
+    assert theirs["noise_hu"] == pytest.approx(ours["noise_hu"], rel=0.02)
+
+
 def test_settings_reach_the_method_the_page_and_the_index(phantom, tmp_path, open_page):
     narrow, wide = (
         json.loads(qa(phantom, "--json", "--set", f"window={side}", out=tmp_path).stdout)
@@ -160,6 +171,9 @@ def test_slices_with_burned_in_text_are_measured_but_not_shown(phantom, tmp_path
         return {grey for p in pictures for grey in Image.open(BytesIO(b64decode(p))).tobytes()}
 
     assert len(greys_shown(tmp_path)) <= 1 < len(greys_shown(phantom))
+    if options:
+        run = qa(tmp_path, *options, "--write-scans", tmp_path / "scans", out=tmp_path / "pages")
+        assert ("burned-in text" in run.stderr, (tmp_path / "scans").exists()) == (True, False)
 
 
 def test_a_patient_is_no_phantom(patient, tmp_path):
@@ -208,6 +222,8 @@ def test_another_tool_is_scored_on_the_scans_that_were_written(
         around = np.where(image.hu > -400, 40, image.hu) if "uniform" in path.name else plain
         result = theirs / f"net_{path.name.partition('.')[0]}_out.nrrd"
         quietct.write(image.with_hu(around + 0.7 * (image.hu - around)), result)
+        for sidecar in result.with_suffix(".json"), theirs / f"._{result.name}":
+            sidecar.write_text("{}")
 
     (scan,) = json.loads(qa(patient, *options, "--other", f"Net={theirs}", out=tmp_path).stdout)[
         "scans"

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import and_
+from typing import NamedTuple
 
 import numpy as np
 from upath import UPath
@@ -61,13 +62,24 @@ class Case:
         return re.findall(r"\d+|[^\W\d_]+", self.name.casefold())
 
 
+class Pair(NamedTuple):
+    """It `is_certain` unless the size or the place of the voxels is all that ties the two."""
+
+    result: Case
+    reference: Case
+    is_certain: bool = True
+
+
 def find_cases(given: str, by_index: bool) -> tuple[list[Case], list[str]]:
     """The cases in a file, a folder or a run's OUT, and what could not be read there."""
     root = locate(given)
     top = str(root).rstrip("/")
+    if root.suffix == ".npz":
+        raise InputError(f"{given} may hold several arrays: save the one to score as .npy")
     arrays = [root] if root.suffix == ".npy" else []
-    ours = [] if arrays else [ResultPaths(root, name).result for name in result_names(root)]
-    found = _discover(ours or [root], by_index)
+    ours = [] if arrays else _results_in(root)
+    # A file without a spacing needs none, to be matched by index.
+    found = _discover(ours or [root], Hints((1, 1, 1) if by_index else None))
     scans, failed = found.scans, found.failed
     if not (scans or arrays):
         files = (path for one in found.skipped for path in one.paths or [one.source])
@@ -90,10 +102,22 @@ def find_cases(given: str, by_index: bool) -> tuple[list[Case], list[str]]:
     return cases, faults
 
 
-def _discover(paths: Sequence[UPath], by_index: bool) -> Discovery:
+def find_scans(given: str, hints: Hints) -> list[Scan]:
+    """The scans in a file, a folder or a run's OUT. Raises InputError if all are unreadable."""
+    root = locate(given)
+    found = _discover(_results_in(root) or [root], hints)
+    if found.failed and not found.scans:
+        raise InputError(f"cannot read {found.failed[0].source}: {found.failed[0].reason}")
+    return found.scans
+
+
+def _results_in(out: UPath) -> list[UPath]:
+    return [ResultPaths(out, name).result for name in result_names(out)]
+
+
+def _discover(paths: Sequence[UPath], hints: Hints) -> Discovery:
     """With what `denoise` passes over: copies, and, failing all else, results and phantoms."""
-    # A file without a spacing needs none, to be matched by index.
-    selection = Selection(hints=Hints((1, 1, 1) if by_index else None))
+    selection = Selection(hints=hints)
     found = discover(paths, selection)
     for cause in (Cause.OWN_OUTPUT, Cause.VOLUME):
         passed = [one for one in found.skipped if one.cause is cause]
@@ -119,7 +143,7 @@ class References:
         )
         self._extents = None if by_index else np.array([_extent(case) for case in cases])
 
-    def pair(self, results: Sequence[Case]) -> tuple[list[tuple[Case, Case]], list[str]]:
+    def pair(self, results: Sequence[Case]) -> tuple[list[Pair], list[str]]:
         """Each result with its reference, and why the others have none."""
         claims, faults = defaultdict(list), []
         for result in results:
@@ -133,7 +157,7 @@ class References:
             sure = rivals if len(rivals) == 1 else [rival for rival in rivals if rival[2]]
             for result, reference, named in rivals:
                 if len(sure) == 1 and (named or sure is rivals):
-                    pairs.append((result, reference))
+                    pairs.append(Pair(result, reference, named or _share_study(result, reference)))
                 else:
                     faults.append(
                         f"{result.path}: it is one of {len(rivals)} results of {result.method} "
@@ -180,6 +204,11 @@ class References:
         for word in (self._shared & Counter(backwards)).elements():
             backwards.remove(word)
         return backwards[::-1]
+
+
+def _share_study(*cases: Case) -> bool:
+    first, second = (case.scan.series.study_uid if case.scan else "" for case in cases)
+    return bool(first) and first == second
 
 
 def _holds_in_order(words: list[str], marks: list[str]) -> bool:

@@ -25,6 +25,10 @@ TOLERANCE_VOXELS = 0.4
 CLEARLY_BETTER = 0.5
 # A body is thicker than this share of a slice somewhere. A table's shell is not.
 THINNEST_BODY = 1 / 64
+# Smoothed, a result correlates with its own reference by more, and with another patient's by less.
+LEAST_LIKENESS = 0.9
+# Stored values lie 1000, 1024 or 32768 from HU. No denoiser moves a slice nearly as far.
+LEAST_OFFSET = 900
 
 
 class Turn(NamedTuple):
@@ -85,6 +89,26 @@ def aligned_by_index(volume: Volume, like: Volume) -> Turned:
     best = int(np.argmin(errors))
     stands = turns[0] == Turn() and errors[best] >= CLEARLY_BETTER * errors[0]
     return first if stands else first._replace(turn=turns[best])
+
+
+def check_alike(result: Volume, reference: Volume, window: Window, is_certain: bool) -> None:
+    """Refuse a result on another scale or, unless the pair `is_certain`, one of another scan.
+
+    Only the window counts, since a tool may have clipped its result to that.
+    """
+    middle = result.layout.shape[0] // 2
+    ours, theirs = (volume.read(range(middle, middle + 1))[0][0] for volume in (result, reference))
+    offsets = (ours - theirs)[(window[0] < theirs) & (theirs < window[1])]
+    if offsets.size and abs(offset := np.median(offsets)) > LEAST_OFFSET:
+        raise InputError(
+            f"the result's values lie {offset:+.0f} from the reference's: give both in HU"
+        )
+    smooth = [ndimage.uniform_filter(hu.clip(*window), 5).ravel() for hu in (ours, theirs)]
+    if not is_certain and all(map(np.ptp, smooth)) and np.corrcoef(smooth)[0, 1] < LEAST_LIKENESS:
+        raise InputError(
+            "the one reference of its size shows another scan: if that is its own after all, "
+            "give the two the same name"
+        )
 
 
 def compare_volumes(

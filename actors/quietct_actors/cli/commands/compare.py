@@ -13,7 +13,7 @@ import click
 from quietct.errors import InputError
 
 if TYPE_CHECKING:
-    from quietct.quality.cases import Case
+    from quietct.quality.cases import Case, Pair
     from quietct.quality.scores import Scores, Window
 
 _DIGITS = {"psnr": 2, "ssim": 4, "rmse": 2}
@@ -71,7 +71,7 @@ def compare(
     """
     from tqdm import tqdm
 
-    from quietct.quality.cases import References, find_cases
+    from quietct.quality.cases import Pair, References, find_cases
     from quietct.quality.scores import check_window
     from quietct.storage import storage_faults
 
@@ -84,16 +84,16 @@ def compare(
         cases = [case for each, _ in found for case in each]
         faults += [fault for _, each in found for fault in each]
         lone = len(cases) == len(references) == 1 and not faults
-        pairs, unpaired = [(cases[0], references[0])], list[str]()
+        pairs, unpaired = [Pair(cases[0], references[0])], list[str]()
         if not lone:
             pairs, unpaired = References(references, by_index).pair(cases)
         faults += unpaired
         scored = []
         for pair in tqdm(pairs, unit="scan", disable=None, delay=1, leave=False):
             try:
-                scored.append(_score(*pair, window, body, by_index))
+                scored.append(_score(pair, window, body, by_index))
             except InputError as error:
-                faults.append(f"{pair[0].path}: {error}")
+                faults.append(f"{pair.result.path}: {error}")
     except storage_faults() as error:
         raise InputError(f"the scans cannot be read: {error}") from error
     for fault in faults[not scored :]:
@@ -109,13 +109,18 @@ def compare(
     sys.exit(bool(faults))
 
 
-def _score(
-    result: "Case", reference: "Case", window: "Window", body: bool, by_index: bool
-) -> _Scored:
-    from quietct.quality.comparison import Turn, aligned, aligned_by_index, compare_volumes
+def _score(pair: "Pair", window: "Window", body: bool, by_index: bool) -> _Scored:
+    from quietct.quality.comparison import (
+        Turn,
+        aligned,
+        aligned_by_index,
+        check_alike,
+        compare_volumes,
+    )
     from quietct.quality.scores import pool
     from quietct.volume import Volume
 
+    result, reference, is_certain = pair
     ours = result.open()
     theirs: Volume
     if result.scan and reference.scan and not by_index:
@@ -125,7 +130,9 @@ def _score(
         if turned.turn != Turn():
             _tell(f"{result.path} has its axes flipped or swapped, and was turned to fit")
     sums = list(compare_volumes(ours, theirs, window, body))
-    return _Scored(result, reference, pool(sums, window), [each.scores(window) for each in sums])
+    whole = pool(sums, window)
+    check_alike(ours, theirs, window, is_certain)
+    return _Scored(result, reference, whole, [each.scores(window) for each in sums])
 
 
 def _print_slices(scored: _Scored, window: "Window", as_json: bool) -> None:

@@ -10,7 +10,7 @@ import click
 from quietct.errors import InputError
 from quietct.methods import DEFAULT, NAMES
 from quietct_actors.cli.assignments import set_option
-from quietct_actors.cli.selection import selection_options
+from quietct_actors.cli.selection import hint_options, selection_options
 
 if TYPE_CHECKING:
     from quietct.sources.scan import Scan
@@ -98,6 +98,7 @@ def _name_paths(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -
     help="Their format.",
 )
 @selection_options
+@hint_options
 @click.option(
     "-o",
     "--out",
@@ -133,6 +134,7 @@ def qa(
     from threadpoolctl import threadpool_limits
 
     from quietct.pages.qa import write_index, write_page
+    from quietct.quality.cases import find_scans
     from quietct.quality.qa.insertion import InsertionStudy, study_insertion
     from quietct.quality.qa.other_tools import results_in, series_like, write_scans
     from quietct.quality.qa.phantom import PhantomStudy, study_phantom
@@ -150,14 +152,15 @@ def qa(
     method = ", ".join(dict.fromkeys(methods))
     compared = ", ".join([" ".join([method, *map("=".join, settings.items())]), *others])
     asked = repr((variants, others, insert and (kinds, tissue)))
-    series = {} if insert else {name: discover([path]).scans for name, path in others.items()}
+    series = {} if insert else {n: find_scans(path, selection.hints) for n, path in others.items()}
 
     def study_of(scan: "Scan") -> PhantomStudy | InsertionStudy:
         if not insert:
             return study_phantom(scan, variants, series_like(scan, series))
         trial = Trial.plan(scan, kinds, tissue or "soft")
-        for written in write_scans(trial, scans_folder, ending) if scans_folder else ():
-            click.echo(f"Wrote {written}", err=True)
+        if scans_folder:
+            for written in write_scans(trial, scans_folder, ending, scan.burned_in):
+                click.echo(f"Wrote {written}", err=True)
         tools = {name: results_in(Path(path), trial) for name, path in others.items()}
         return study_insertion(scan, trial, kinds, variants, tools, scan.burned_in)
 

@@ -1,7 +1,7 @@
 """Handing `qa`'s scans to another tool, and finding what it made of them."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from quietct.phantom.dicom import write_series
 from quietct.quality.comparison import aligned
 from quietct.quality.qa.insertion import Tool
 from quietct.quality.qa.trial import Trial
+from quietct.sources.formats import FORMATS
 from quietct.sources.scan import Scan
 from quietct.volume import Volume
 
@@ -40,8 +41,15 @@ def series_like(scan: Scan, others: Mapping[str, Sequence[Scan]]) -> dict[str, V
     return found
 
 
-def write_scans(trial: Trial, folder: Path, ending: str) -> Iterator[Path]:
+def write_scans(
+    trial: Trial, folder: Path, ending: str, burned_in: Collection[int]
+) -> Iterator[Path]:
     """Write each of a trial's scans. None names or describes the patient."""
+    if any(z in burned_in for z in trial.slices):
+        raise InputError(
+            "its slices carry burned-in text, which may name the patient: leave out --write-scans, "
+            "or give another scan"
+        )
     # DICOM holds whole HU. Rounding up by chance keeps an object's faint rim, on average.
     dither = np.random.default_rng(0).random(trial.hu.shape, np.float32) * 0.999
     try:
@@ -65,9 +73,7 @@ def results_in(folder: Path, trial: Trial) -> Tool:
     def result_of(name: str, hu: Floats) -> Floats:
         stem = f"{digest}-{name}"
         named = re.compile(rf"{stem}(?!\d)")
-        found = [
-            path for path in folder.glob("*") if named.search(path.name) and path.suffix != ".raw"
-        ]
+        found = [path for path in folder.glob("*") if named.search(path.name) and _is_scan(path)]
         if len(found) != 1:
             raise InputError(
                 f"{folder} holds {len(found)} results named after {stem}: give one for each scan "
@@ -81,6 +87,12 @@ def results_in(folder: Path, trial: Trial) -> Tool:
         return result
 
     return result_of
+
+
+def _is_scan(path: Path) -> bool:
+    """Not a header's data file, a sidecar, a log or a hidden copy."""
+    endings = (".dcm", *(ending for one in FORMATS.values() for ending in one.endings))
+    return not path.name.startswith(".") and (path.is_dir() or path.name.lower().endswith(endings))
 
 
 def _apart_hu(result: Floats, hu: Floats) -> float:
