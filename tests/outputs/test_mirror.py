@@ -1,8 +1,10 @@
 """A data set goes in, and the same data set comes out denoised."""
 
 import gzip
+import re
 import shutil
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import nibabel
@@ -12,6 +14,7 @@ import pytest
 import SimpleITK
 import tifffile
 import zarr
+from click.testing import CliRunner
 from numpy.testing import assert_allclose, assert_array_equal
 
 import quietct
@@ -20,6 +23,7 @@ from quietct.outputs import mirror_tree
 from quietct.outputs.exporter import damaged_exports
 from quietct.outputs.paths import ResultPaths, result_names
 from quietct.storage import locate
+from quietct_actors.cli.commands.status import status
 from tests import manual
 from tests.sources.making import body, enhanced, save, series
 from tests.sources.test_volumes import (
@@ -209,6 +213,42 @@ def test_no_file_of_the_user_s_is_replaced(source, copy, run):
             run(mirror=place)
     with pytest.raises(quietct.InputError, match="own folder"):
         run(source / "a.nii", mirror=source)
+
+
+def test_verify_names_edited_files_and_copies_and_no_run_replaces_them(tmp_path, source, copy, run):
+    save_nifti(source / "a.nii", ct())
+    for name in ("edited.txt", "lost.txt", "kept.txt"):
+        (source / name).write_text("old")
+    run(copy_rest=True)
+    whole, verify = (
+        files(copy),
+        partial(CliRunner().invoke, status, [f"{tmp_path}/out", "--verify"]),
+    )
+    (copy / "edited.txt").write_text("new")
+    (copy / "lost.txt").unlink()
+    assert verify().exit_code == 1
+    (copy / "a.nii").write_text("my work")
+    named = re.findall(r"(\w+\.\w+) is (missing|cut)", verify().output)
+    assert sorted(named) == [("a.nii", "cut"), ("edited.txt", "cut"), ("lost.txt", "missing")]
+    assert "a.nii is in the way" in run(failures=1, copy_rest=True).failed[0].reason
+    assert files(copy) == whole | {"a.nii": b"my work", "edited.txt": b"new"}
+    for name in ("a.nii", "edited.txt"):
+        (copy / name).unlink()
+    run(copy_rest=True, retry_failed=True)
+    assert files(copy) == whole
+    assert verify().exit_code == 0
+    shutil.rmtree(copy)
+    assert verify().exit_code == 0
+
+
+def test_a_file_that_is_a_zip_within_stays_a_file_unless_it_holds_ct(tmp_path, source, copy, run):
+    np.savez(source / "splits.npz", train=[1], test=[2])
+    with zipfile.ZipFile(source / "scene.mrb", "w") as bundle:
+        bundle.writestr("scene.mrml", "kept")
+        bundle.write(save_itk(tmp_path / "a.nrrd", ct()), "Data/a.nrrd")
+    run(copy_rest=True)
+    assert files(copy).keys() == {"splits.npz", "scene.mrb/scene.mrml", "scene.mrb/Data/a.nrrd"}
+    assert files(copy)["splits.npz"] == files(source)["splits.npz"]
 
 
 def test_what_a_stopped_run_wrote_is_still_known_as_ours(source, copy, run, monkeypatch):

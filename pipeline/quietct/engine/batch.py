@@ -281,13 +281,14 @@ class Batch:
             self.engine.close()
             self._size_is_known.set()
         if self._mirror:
-            self._seen.update(map(self.engine.refuse, self._mirror.copy_the_rest(self._rest)))
+            uncopied = self._mirror.copy_the_rest(self._rest, self._is_in_shard)
+            self._seen.update(map(self.engine.refuse, uncopied))
         if self.selection.takes_all:
             self._forget_unseen()
 
     def _set_aside(self, found: Skipped) -> None:
         self._ended.set_aside[found.reason] += found.files
-        if self.copy_rest and self._is_in_shard(found):
+        if self.copy_rest:
             self._rest.append(found)
         # Files that hold no scan are only counted. No scan or volume is left out unnamed.
         named = found.paths if found.cause is Cause.VOLUME and found.paths else [found.source]
@@ -309,11 +310,11 @@ class Batch:
         if self._voxels >= ARCHIVE_VOXELS:
             self._size_is_known.set()
 
-    def _is_in_shard(self, found: Scan | Failed | Skipped) -> bool:
+    def _is_in_shard(self, found: Scan | Failed | str) -> bool:
         """A series keeps its share wherever it lies, and however many of its files have come."""
         index, count = self.shard
-        if isinstance(found, Skipped):
-            name = found.source
+        if isinstance(found, str):
+            name = found
         elif isinstance(found, Scan) and found.storage and found.storage.identities:
             name = found.storage.identities[0]  # One file of a mirror needs all of them.
         else:

@@ -17,6 +17,7 @@ from quietct.outputs.exporter import Exporter, find_exporter, is_current
 from quietct.outputs.manifest import checksum
 from quietct.outputs.model_file import load_model, model_to_bytes
 from quietct.sources.findings import digest
+from quietct.sources.formats import FORMATS
 from quietct.sources.scan import Scan
 from quietct.storage import Location, locate
 
@@ -136,7 +137,8 @@ class Job:
 
     @cached_property
     def _asked(self) -> dict[Exporter, str | None]:
-        # A NIfTI source comes back as NIfTI without asking, unless a mirror sees to that.
-        mirrored = any(one.kind == "mirror" for one in self.recipe.exporters)
-        implied = [] if mirrored or self.scan.format != "nifti" else [find_exporter("nifti", {})]
+        # Some formats come back as they were without asking, unless a mirror sees to that.
+        mirrored = any(one.outside_out for one in self.recipe.exporters)
+        kinds = () if mirrored else FORMATS[self.scan.format].default_exports
+        implied = [find_exporter(kind, {}) for kind in kinds]
         return {one: one.refusal(self.scan) for one in (*self.recipe.exporters, *implied)}

@@ -111,7 +111,7 @@ def begin(job: Job, watch: Stopwatch, threads: int) -> RemainingWork:
         paths = ResultPaths(job.out, draft.name)
         if read_listed(paths.damage_mark) is not None:
             draft.unseal()
-            remove_damaged_exports(paths)
+            remove_damaged_exports(paths, job.exporters)
             remove(paths.damage_mark)
         stored = None if (sealed := draft.sealed) else draft.stored_model()
         exports = due_exports(job, draft.name, afresh=not (sealed or stored))

@@ -4,7 +4,7 @@ A new kind of export is a frozen dataclass that inherits from `Exporter`, and a 
 `EXPORTERS`. The functions here resume it, verify it, and make it again when its source changes.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import fields
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, ClassVar, Literal, Protocol
@@ -187,13 +187,21 @@ def damaged_exports(paths: ResultPaths) -> dict[str, str]:
     return faults
 
 
-def remove_damaged_exports(paths: ResultPaths) -> None:
-    """Remove each export that has a damaged file. Outside OUT, only that file goes."""
+def remove_damaged_exports(paths: ResultPaths, asked: Collection[Exporter]) -> None:
+    """Remove each export in OUT that has a damaged file.
+
+    Outside OUT, what looks like damage may be the user's work. So nothing goes, and an export that
+    is `asked` for becomes due again, which restores what is missing and names what is in the way.
+    """
     damaged = damaged_exports(paths).keys()
     for exporter, record in _recorded(paths):
-        if names := damaged & record.files.keys():
-            for name in names if exporter.outside_out else _top_names(record):
-                remove(_locate(exporter, paths, name))
+        if damaged.isdisjoint(record.files):
+            continue
+        if not exporter.outside_out:
+            for name in _top_names(record):
+                remove(paths.out / name)
+        elif exporter in asked:
+            _write_record(exporter, paths, record.model_copy(update={"finished": False}))
 
 
 def remove_exports(paths: ResultPaths) -> None:

@@ -7,9 +7,11 @@ none that a later one would take for somebody else's.
 
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from math import inf
 from pathlib import Path
 from typing import Literal
@@ -24,22 +26,26 @@ from quietct.outputs.volume_files import copy_file, staged
 from quietct.parallel import thread_map
 from quietct.sources.files import SourceFile, locate_source, open_stored
 from quietct.sources.findings import Cause, Failed, Skipped, digest
-from quietct.sources.walking import files_at
+from quietct.sources.walking import files_at, zip_members
 from quietct.storage import (
     is_local,
     list_names,
+    locate,
     make_folder,
     read_file,
     remove_partial_files,
     write_file,
 )
 
+_COPY = "copy-"
+
 
 class Claim(pydantic.BaseModel, frozen=True):
-    """`owner` is a result's name, or for a plain copy a hash of its source's size and time."""
+    """`owner` is a result's name. A plain copy's stands for its source's place, size and time."""
 
     format_version: Literal[1] = 1
     owner: str
+    root: str
     files: dict[str, str]
 
 
@@ -78,12 +84,12 @@ class MirrorTree:
         """
         checksums = {str(to): file_checksum(UPath(file)) or "" for to, file in files.items()}
         found = {target: _checksum_of(target) for target in files}
-        claims = list(self._claims(place)) if any(found.values()) else []
+        claims = _read_claims(self._folder(place)) if any(found.values()) else []
         for target, checksum in found.items():
             ours = {None, checksums[str(target)], *(c.files.get(str(target)) for c in claims)}
             if checksum not in ours:
                 raise _foreign(target)
-        claim = Claim(owner=owner, files=checksums)
+        claim = Claim(owner=owner, root=str(self.root), files=checksums)
         for folder in (self._folder(place).parent, self._folder(place)):
             make_folder(folder, private=True)
         name = f"{owner}.{digest(checksums)}.json"
@@ -96,7 +102,9 @@ class MirrorTree:
                     raise _foreign(target.parent) from None
         return checksums, {c.owner for c in claims if c.files.keys() & checksums} - {owner}
 
-    def copy_the_rest(self, set_aside: Iterable[Skipped]) -> Iterator[Failed]:
+    def copy_the_rest(
+        self, set_aside: Iterable[Skipped], is_in_share: Callable[[str], bool]
+    ) -> Iterator[Failed]:
         """Copy, unchanged, the files that hold no CT scan. Yields those that could not be."""
         paths = (
             path
@@ -104,36 +112,71 @@ class MirrorTree:
             if one.cause in (Cause.NO_SCAN, Cause.VOLUME)
             for path in one.paths or [one.source]
         )
-        return filter(None, thread_map(self._copy, paths))
+        files = _with_documents_whole([file for at in thread_map(_files, paths) for file in at])
+        return filter(None, thread_map(self._copy, (f for f in files if is_in_share(str(f)))))
 
     def remove_partial_files(self, is_shared: bool) -> None:
         """Remove what killed runs left. In a job array, a new one may be another share's."""
         remove_partial_files(self.root, time.time() - 3600 if is_shared else inf, "**/")
 
-    def _copy(self, path: str) -> Failed | None:
+    def _copy(self, file: SourceFile) -> Failed | None:
+        target, owner = self.target(file), _COPY + digest(*file)
+        copied = any(name.startswith(owner) for name in list_names(self._folder(target)))
+        if copied and target.exists() and target.stat().st_size == file.size:
+            return None
         try:
-            for file in files_at(path):
-                target, owner = self.target(file), digest(*file)
-                copied = (name.startswith(owner) for name in list_names(self._folder(target)))
-                if any(copied) and target.exists() and target.stat().st_size == file.size:
-                    continue
-                with staged() as folder, open_stored(file) as source:
-                    with (folder / "copy").open("wb") as copy:
-                        shutil.copyfileobj(source, copy)
-                    self.put(target, {target: folder / "copy"}, owner)
+            with staged() as folder, open_stored(file) as source:
+                with (folder / "copy").open("wb") as copy:
+                    shutil.copyfileobj(source, copy)
+                self.put(target, {target: folder / "copy"}, owner)
         except InputError as error:
-            return Failed(path, f"{path}: cannot be copied to the mirror: {error}")
+            return Failed(str(file), f"{file}: cannot be copied to the mirror: {error}")
         return None
 
     def _folder(self, place: UPath) -> UPath:
         return StatePaths(self.out).claims / digest(str(place))
 
-    def _claims(self, place: UPath) -> Iterator[Claim]:
-        for name in list_names(folder := self._folder(place)):
-            try:
-                yield Claim.model_validate_json(read_file(folder / name) or b"")
-            except pydantic.ValidationError:
-                continue
+
+def damaged_copies(out: UPath) -> dict[str, str]:
+    """What is wrong with which of the plain copies. A mirror taken away whole is no damage."""
+    is_there = cache(lambda root: bool(list_names(locate(root))))
+
+    def faults(place: str) -> dict[str, str]:
+        claims = _read_claims(StatePaths(out).claims / place)
+        copies = (one for one in claims if one.owner.startswith(_COPY) and is_there(one.root))
+        return {
+            name: "cut or altered" if found else "missing"
+            for name in {name for claim in copies for name in claim.files}
+            if (found := _checksum_of(locate(name))) not in {c.files.get(name, "") for c in claims}
+        }
+
+    every = thread_map(faults, list_names(StatePaths(out).claims))
+    return {name: fault for some in every for name, fault in some.items()}
+
+
+def _read_claims(folder: UPath) -> list[Claim]:
+    claims = []
+    for name in list_names(folder):
+        with suppress(pydantic.ValidationError):
+            claims.append(Claim.model_validate_json(read_file(folder / name) or b""))
+    return claims
+
+
+def _files(path: str) -> list[SourceFile]:
+    return list(files_at(path))
+
+
+def _with_documents_whole(files: list[SourceFile]) -> Iterator[SourceFile]:
+    """A spreadsheet or an `.npz` is a zip within. With no CT in it, it is one file to its user."""
+    members = defaultdict(list)
+    for file in files:
+        if file.member is None or file.url.lower().endswith(".zip"):
+            yield file
+        else:
+            members[file.url].append(file)
+    for url, some in members.items():
+        [whole] = files_at(url)
+        yield from [whole] if set(some) >= set(zip_members(whole)) else some
 
 
 def _checksum_of(target: UPath) -> str | None:

@@ -56,11 +56,12 @@ def status(
 
 
 def _verify(summary: "Summary") -> frozenset[str]:
-    """Name each damaged file, and return the names of their results."""
+    """Name each damaged file, and return the names of their results, or a plain copy's path."""
     from tqdm import tqdm
 
     from quietct.engine.summary import printable
     from quietct.engine.verification import mark_damage, results_to_verify, verify
+    from quietct.outputs.mirror_tree import damaged_copies
     from quietct.storage import storage_faults
 
     results, damaged, unmarked = results_to_verify(summary.out, summary.records), set(), None
@@ -76,6 +77,9 @@ def _verify(summary: "Summary") -> frozenset[str]:
         except storage_faults() as error:
             unmarked = error
     click.echo(f"Verified {len(results)} results: {len(damaged)} damaged", err=True)
+    for file, fault in damaged_copies(summary.out).items():
+        damaged.add(file)
+        click.echo(printable(f"Damaged: the copy {file} is {fault}"), err=True)
     if unmarked:
         click.echo(
             f"This could not be recorded ({unmarked}): "

@@ -45,6 +45,8 @@ class Format(NamedTuple):
     endings: tuple[str, ...] = ()
     # Whether its files say which way the patient lies.
     oriented: bool = True
+    # The kinds of export that its scans get without being asked.
+    default_exports: tuple[str, ...] = ()
 
     @property
     def reader(self) -> Reader:
@@ -58,6 +60,7 @@ class Format(NamedTuple):
         return cast("type[VolumeFile]", self.reader)
 
 
+_NIFTI_MARK = rb".{344}n\+1\0|.{4}n\+2\0"
 _META_KEY = rb"(\xef\xbb\xbf)?([^\0\n]*\n){0,8}[ \t]*(NDims|DimSize)[ \t]*="
 # A DICOM file may have a TIFF header as its preamble.
 _TIFF_MARK = rb"(?!.{128}DICM)(II[*+]\0|MM\0[*+])"
@@ -65,7 +68,13 @@ _TIFF_MARK = rb"(?!.{128}DICM)(II[*+]\0|MM\0[*+])"
 FORMATS = {
     one.name: one
     for one in (
-        Format("nifti", "formats.nifti:Nifti", rb".{344}n\+1\0|.{4}n\+2\0", (".nii", ".nii.gz")),
+        Format(
+            "nifti",
+            "formats.nifti:Nifti",
+            _NIFTI_MARK,
+            (".nii", ".nii.gz"),
+            default_exports=("nifti",),
+        ),
         Format("metaimage", "formats.metaimage:MetaImage", _META_KEY, (".mha", ".mhd")),
         Format("nrrd", "formats.nrrd:Nrrd", rb"NRRD000", (".nrrd", ".nhdr")),
         Format("tiff", "formats.tiff:Tiff", _TIFF_MARK, (".tif", ".tiff"), oriented=False),
