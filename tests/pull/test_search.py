@@ -1,5 +1,6 @@
 """Dates, lists, and finding every study whatever way a PACS caps its answers."""
 
+import os
 from datetime import date, timedelta
 
 import pytest
@@ -8,9 +9,11 @@ from hypothesis import strategies as st
 from pydicom.tag import Tag
 
 from quietct.errors import InputError
+from quietct_actors.pull import session
 from quietct_actors.pull.pacs import Answer, Match
 from quietct_actors.pull.query import Dates, Key, read_keys
 from quietct_actors.pull.studies import StudySearch
+from tests.pull.archive import pull
 
 
 class CappedPacs:
@@ -126,3 +129,16 @@ def test_a_list_that_could_be_misread_is_refused(tmp_path, content, message):
     (path := tmp_path / "list.csv").write_bytes(content)
     with pytest.raises(InputError, match=message):
         read_keys(str(path))
+
+
+def test_the_list_may_be_a_pipe(tmp_path, monkeypatch):
+    requests = []
+    monkeypatch.setattr(session, "run", lambda _, request, *rest: requests.append(request) or True)
+    reading, writing = os.pipe()
+    os.write(writing, b"A1\nA2\n")
+    os.close(writing)
+    pull("PACS@127.0.0.1:4242", tmp_path, "--from-list", f"/dev/fd/{reading}")
+    os.close(reading)
+    assert requests[0].keys == (Key(accession="A1"), Key(accession="A2"))
+    run = pull("PACS@127.0.0.1:4242", tmp_path, "--from-list", tmp_path / "none", status=2)
+    assert "cannot be read" in run.stderr

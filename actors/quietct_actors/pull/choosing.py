@@ -57,12 +57,8 @@ class Plan:
 
 class Planner:
     def __init__(self, pacs: Pacs, request: Request) -> None:
-        self._find, self._search, self._request = (
-            partial(find_or_cut, pacs),
-            StudySearch(pacs),
-            request,
-        )
-        self._plan = Plan()
+        self._find, self._search = partial(find_or_cut, pacs), StudySearch(pacs)
+        self._request, self._plan = request, Plan()
 
     def plan(self, progress: Callable[[Collection[Match]], Iterable[Match]] = iter) -> Plan:
         """The oldest study comes first. `progress` wraps the studies as they are looked into."""

@@ -55,10 +55,8 @@ class Outcome:
 
 def missing_images(pacs: Pacs, folder: PullFolder, series: RemoteSeries) -> int | None:
     """How many images of a series are not in the folder yet, or None if nobody can tell."""
-    held, count = (
-        folder.images_held(series),
-        series.stated_images or len(_list_images(pacs, series)),
-    )
+    held = folder.images_held(series)
+    count = series.stated_images or len(_list_images(pacs, series))
     return max(count - held, 0) if count else (0 if held else None)
 
 

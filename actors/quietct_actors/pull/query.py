@@ -106,7 +106,10 @@ def _read_table(path: str) -> tuple[list[str], list[list[str]]]:
     """The headings, if it has any, and the rows below them that are neither empty nor comments."""
     from quietct.text import decode_text  # Slow to import.
 
-    text = decode_text(locate(path).read_bytes())
+    try:
+        text = decode_text(locate(path).read_bytes())
+    except OSError as error:
+        raise InputError(f"the list {path} cannot be read: {error.strerror or error}") from error
     if "\0" in text:
         raise InputError(f"the list {path} is not text: save it as CSV")
     lines = [line for line in text.splitlines() if line.strip() and not line.startswith("sep=")]

@@ -62,11 +62,12 @@ class _Session:
         self._connections = _connect(self._link, self._receive, stack)
         try:
             yield self
-        except Exception:
-            stack.close()
+        except KeyboardInterrupt:
+            # The connections are still in use, and end with the process.
+            stack.pop_all()
             raise
-        # After Ctrl-C they are still in use, and end with the process.
-        stack.close()
+        finally:
+            stack.close()
 
     def pull(self, request: Request, dry_run: bool) -> bool:
         pacs = self._connections[0]

@@ -1,7 +1,7 @@
 """`quietct pull`."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from ipaddress import ip_network
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -31,6 +31,16 @@ def _parsed(parse: Callable[[str], Any], text: str, name: str) -> Any:
         raise click.BadParameter(str(error), param_hint=name) from None
 
 
+def _with_own_list(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Keep --from-list from `selection_options`: a pull reads it itself, and a pipe reads once."""
+
+    @wraps(command)
+    def passing_it_by(*args: Any, from_list: str | None, **options: Any) -> Any:
+        return command(*args, from_list=None, listing=from_list, **options)
+
+    return passing_it_by
+
+
 @click.command()
 @click.argument("pacs", metavar="AET@HOST:PORT|URL")
 @click.option("-o", "--out", metavar="DIR", required=True, help="The folder to fetch into.")
@@ -49,6 +59,7 @@ def _parsed(parse: Callable[[str], Any], text: str, name: str) -> Any:
     help="Studies whose description holds TEXT (any case; * and ? are wild). Repeatable.",
 )
 @click.option("--all", "everything", is_flag=True, help="Every CT study in the PACS.")
+@_with_own_list
 @selection_options
 @click.option("--dry-run", is_flag=True, help="List what would come, and fetch nothing.")
 @click.option(
@@ -137,7 +148,7 @@ def _request(selection: "Selection", options: dict[str, Any]) -> "Request":
     from quietct_actors.pull.choosing import Request
     from quietct_actors.pull.query import Dates, Key, read_keys
 
-    listing = click.get_current_context().params["from_list"]
+    listing = options["listing"]
     keys = [] if listing is None else read_keys(listing, partial(click.echo, err=True))
     if options["patient_id"] or options["accession"]:
         if keys:
