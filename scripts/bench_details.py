@@ -13,7 +13,15 @@ from pathlib import Path
 
 import numpy as np
 from real_data import processor, read_cases
-from safety.details import LONE_MM, LUNG_HU, Scene, contrast_kept, noise_figures, worst_cells
+from safety.details import (
+    LONE_MM,
+    LUNG_HU,
+    Scene,
+    arcs_kept,
+    contrast_kept,
+    noise_figures,
+    worst_cells,
+)
 from scipy import optimize
 from tables import print_table
 
@@ -71,6 +79,11 @@ def sweep(args, denoise):
         figures += cells + noise
     heads = ["", "d' 8", "d' 5", "d' 2", "Noise left", "Texture", "Specks"]
     print_table("The worst cell's mean, and the noise, in %", heads, rows)
+    if args.only in "bent vessels":
+        scene = Scene.simulated(shape=(4, 512, 512))
+        bent = [f for mm in (40, 15, 6) for f in arcs_kept(scene, denoise, mm, args.repeats)]
+        print(*bent, sep="\n")
+        figures += bent
     return all(figure.holds for figure in figures)
 
 

@@ -26,7 +26,7 @@ def test_links_lead_somewhere(page):
 def test_the_readmes_code_takes_noise_out(capsys):
     exec(manual.blocks("../README.md", "python"), {})
     before, after = map(float, re.findall(r"(\d+) HU", capsys.readouterr().out))
-    assert after < before / 2
+    assert after == pytest.approx(before / 2, rel=0.15)
 
 
 @pytest.mark.slow

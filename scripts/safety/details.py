@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import cycle
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, signal
 
 from quietct.dtypes import Floats, Mask
 from quietct.phantom.scanner import Kernel, Protocol, projection_noise
@@ -118,6 +118,33 @@ def contrast_kept(
                 share = measures.detail_kept(change, spacing_mm, each)
                 kept[d][each.width_mm, each.length_mm].append(share)
     return {d: {s: 100 * np.mean(kept[d][s]) for s in shapes} for d in visibilities}
+
+
+def arcs_kept(scene: Scene, denoise: Denoiser, radius_mm: float, repeats: int) -> Iterator[Figure]:
+    """Vessels of 1 by 20 mm that bend in their slice, in a scene of lone slices."""
+    spacing_mm, without = scene.spacing_mm, denoise(scene.hu, scene.spacing_mm)
+    y, x = (np.indices((49, 49)) - 24) * spacing_mm[1]
+    along, kept, placed = np.linspace(-10, 10, 80) / radius_mm, defaultdict(list), 0
+    while placed < repeats:
+        arcs = []
+        for unit in scene.place(cycle([(1.0, 0.0)]), seed=placed):
+            middle = radius_mm * 1j * (1 - np.exp(1j * along)) * np.exp(2j * unit.angle)
+            away_mm = np.abs((x + 1j * y)[..., None] - middle).min(axis=-1)
+            arc, (z, row, column) = np.exp(-0.5 * (away_mm / 0.5) ** 2), unit.site
+            products = signal.fftconvolve(scene.noise[z], arc[::-1, ::-1], "same")
+            spread = products[row - 32 : row + 33, column - 32 : column + 33].std()
+            box = np.s_[z, row - 24 : row + 25, column - 24 : column + 25]
+            arcs.append((arc * np.sign(unit.contrast_hu) * spread / np.sum(arc**2), box))
+        placed += len(arcs)
+        for d in VISIBILITIES[1:]:
+            changed = scene.hu.copy()
+            for arc, box in arcs:
+                changed[box] += d * arc
+            change = denoise(changed, spacing_mm) - without
+            kept[d] += [np.vdot(change[box], arc) / np.vdot(d * arc, arc) for arc, box in arcs]
+    for d, shares in kept.items():
+        name = f"Contrast kept at d' {d:g}, bent with a radius of {radius_mm:g} mm"
+        yield Figure(name, 100 * np.mean(shares), "%", at_least=LEAST_KEPT[d])
 
 
 def worst_cells(kept: dict[float, dict[tuple[float, float], float]]) -> Iterator[Figure]:

@@ -85,6 +85,17 @@ def test_one_lost_spot_or_line_is_flagged_with_its_place(scan, length_mm, angle)
     assert not judge(before, quietct.denoise(before, scan.spacing_mm)).flags
 
 
+@pytest.mark.parametrize(("diameter_mm", "contrast_hu"), [(3, 500), (10, 60), (20, 1000)])
+@pytest.mark.parametrize("noise_left", [0.5, 1])
+def test_an_erased_lesion_of_any_size_is_found(scan, diameter_mm, contrast_hu, noise_left):
+    noise = (scan.noisy - scan.clean)[:1]
+    lesion = Detail(Site(0, 128, 128), diameter_mm, contrast_hu=contrast_hu, one_slice=True)
+    before = insert_details(40 + noise, (1, 0.7, 0.7), [lesion])
+    worst = search_removed(before[0], 40 + noise_left * noise[0], np.zeros((256, 256), bool))[0]
+    assert worst.score > FIND_LIMIT
+    assert np.hypot(worst.row - 128, worst.column - 128) < 16
+
+
 def test_a_real_fissure_is_flagged_where_it_is_lost_and_only_there(real_data):
     image = quietct.read(real_data / "exports" / "ge_lung_kernel")
     hu, padding = image.hu[6:9], image.padding[6:9]

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from quietct.dtypes import Floats, Indices, Mask
-from quietct.filters import blur, transposed
+from quietct.filters import blur, halve, transposed
 from quietct.jit import kernel
 from quietct.sparse import ridges
 from quietct.sparse.lanes import filled, larger, load, total
@@ -30,6 +30,8 @@ SURVIVES = 4.0
 MOST_SPREAD = 1.7
 # The blurs, in pixels, between which detail is looked for.
 FINEST, COARSEST = 0.65, 2.5
+# A layer with less of the noise than this is judged as if it had that much.
+LEAST_SHARE = 0.1
 _SAMPLED = 4
 
 
@@ -45,6 +47,16 @@ def search_removed(before: Floats, after: Floats, padding: Mask) -> list[Find]:
     """The worst finds in the body in one slice, the worst first."""
     if padding.any():
         before, after = (np.where(padding, np.float32(AIR_HU), hu) for hu in (before, after))
+    found = _search_scale(before, after)
+    # A large lesion raises the level that it is judged against, so it is sought in a smaller image.
+    small = (halve(halve(hu)) for hu in (before, after))
+    for row, column, score in _search_scale(*small):
+        if all(np.hypot(4 * row - y, 4 * column - x) >= APART for y, x, _ in found):
+            found.append(Find(4 * row, 4 * column, score))
+    return sorted(found, key=lambda find: -find.score)[:MOST_FINDS]
+
+
+def _search_scale(before: Floats, after: Floats) -> list[Find]:
     layer = before - after
     removed, kept, smooth = blur(layer, FINEST), blur(after, FINEST), blur(after, COARSEST)
     body = _body(smooth)
@@ -55,10 +67,9 @@ def search_removed(before: Floats, after: Floats, padding: Mask) -> list[Find]:
     gone, left = (
         np.median(np.abs(a[y, x] - b[y, x])) for a, b in ((layer, removed), (after, kept))
     )
-    if not gone:
-        return []
-    share, level = float(gone / (gone + left)), blur(np.abs(removed), 10)
-    np.maximum(level, max(float(np.median(level[y, x])), VISIBLE_HU), out=level)
+    level, least = blur(np.abs(removed), 10), float(left) * LEAST_SHARE + 1e-6
+    share = float(max(gone, least) / (max(gone, least) + left))
+    np.maximum(level, max(float(np.median(level[y, x])), VISIBLE_HU, least), out=level)
     rows, columns, scores = _search(removed / level, LEAST_SCORE / share)
     rows, columns = rows.clip(max=len(layer) - 1), columns.clip(max=layer.shape[1] - 1)
     if len(scores):

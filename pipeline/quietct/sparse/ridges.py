@@ -178,6 +178,7 @@ def _above(responses: Floats, spreads: Floats, hints: Floats, bar: float, reach:
                 found = np.concatenate((found, found))
             store(scores, (1,), best)
             store(winners, (0,), winner)
+            # Only peaks along the row. One on the rim of two cells may be found twice.
             for lane in range(CELL):
                 if scores[lane + 1] > max(bar, scores[lane], scores[lane + 2]):
                     find, slope = found[count], int(winners[lane])

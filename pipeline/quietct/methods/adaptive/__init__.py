@@ -79,7 +79,7 @@ def halo(model: Model[AdaptiveSettings]) -> int:
 def from_version_1(
     settings: Mapping[str, object], arrays: Arrays
 ) -> tuple[Mapping[str, object], Arrays]:
-    """Version 1 learned twice as many atoms, and its `curvelets`, off by default, are no more."""
+    """Version 1 learned twice the atoms, and its `curvelets` named another stage, which was off."""
     kept = {name: value for name, value in settings.items() if name != "curvelets"}
     atoms = with_fixed_atoms(arrays["structure_atoms"][:LEARNED_ATOMS].reshape(-1, SIDE**2))
     return kept, {**arrays, "structure_atoms": atoms}
@@ -98,10 +98,10 @@ def _examine(
     held: dict[int, Evidence] = {}
     for z in slab.core:
         near = with_reach(range(z, z + 1), depth, slab.segment)
-        held = {
-            at: held.get(at) or recovery.examine(Residual.of(next(estimates), settings))
-            for at in near
-        }
+        held.pop(near.start - 1, None)
+        for at in near:
+            if at not in held:
+                held[at] = recovery.examine(Residual.of(next(estimates), settings))
         yield held[z], [held[at] for at in near if at != z]
 
 

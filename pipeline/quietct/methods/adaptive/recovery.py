@@ -22,7 +22,15 @@ from quietct.filters import (
     halve,
     transposed,
 )
-from quietct.methods.adaptive.residual import BLOCK, GRID, RADII, Residual, flat_layer
+from quietct.jit import kernel
+from quietct.methods.adaptive.residual import (
+    ENERGY_CELL,
+    FLAT_BLUR,
+    GRID,
+    RADII,
+    Residual,
+    flat_layer,
+)
 from quietct.methods.adaptive.settings import AdaptiveSettings
 from quietct.noise import field
 from quietct.noise.model import NoiseModel
@@ -39,15 +47,15 @@ class Scale(NamedTuple):
 
 # Lower bars keep more of an object that can only just be found, and make specks of more noise.
 SCALES = (
-    Scale(0, {0: 4.6, 2: 4.8, 4: 4.7, 8: 3.9, 16: 3.8}),
-    Scale(0.5, {0: 4.7, 2: 5.0, 4: 4.6, 8: 3.9}),
-    Scale(0.8, {0: 4.8, 2: 5.0, 4: 5.0}),
+    Scale(0, {0: 4.6, 2: 4.8, 4: 4.7, 8: 4.0, 16: 3.9}),
+    Scale(0.5, {0: 4.7, 2: 5.0, 4: 4.5, 8: 4.0}),
+    Scale(1.2, {0: 4.2, 2: 4.5, 4: 4.8}),
 )
 # The sum of three slices is a second chance for noise too.
 NEIGHBOUR_WEIGHT, NEIGHBOUR_CAUTION = 0.7, 0.6
 # All of a find goes back once it passes its bar by this much. Real streaks have heavy tails, so
 # a line has further to go than a spot.
-ROUND_RAMP, LONG_RAMP = 0.7, 2.2
+ROUND_RAMP, LONG_RAMP = 0.7, 1.8
 # The field blurs directions, so a streak's own is stronger than it says: by about this power.
 STREAK_CAUTION = 0.5
 # It also errs low where it is unsure. The layer's own energy may raise it by up to this much.
@@ -60,6 +68,10 @@ WHITENING_FLOOR = 0.1
 LIFT, LIFT_BLUR = 3.0, 3.0
 # A find counts only with this many times the power that noise alone would give its cross-section.
 LEAST_POWER = 1.5
+
+# Patches cannot place an edge whose step lies between these multiples of the noise, and blur it.
+# The wave across it that they lose is too weak for any atom, so it goes back unseen.
+BLURRED_STEPS, EDGE_GAIN = (1.3, 5.0), 1.6
 
 
 class View(NamedTuple):
@@ -86,18 +98,18 @@ class EdgeRecovery:
     """The search, prepared for noise of one spectrum and windows of `depth` slices."""
 
     def __init__(self, noise: NoiseModel, settings: AdaptiveSettings, depth: int) -> None:
-        shares, powers = flat_layer(noise, depth, GRID)
+        parts, powers = flat_layer(noise, depth, GRID)
         finest = np.exp(-2 * (np.pi * FINEST * RADII) ** 2)
         self._match = RadialFilter(finest / (powers.sum(axis=0) + WHITENING_FLOOR))
         self._noise, self._settings = noise, settings
-        self._energy = np.float32(np.sum(shares**2 * powers) / RADII.size)
+        self._energy = np.float32(np.sum(parts**2 * powers) / RADII.size)
         self._expected = [self._expect(depth, level) for level in range(len(SCALES))]
 
     def examine(self, residual: Residual) -> Evidence:
         """Whiten a slice's layer once, for its own search and its neighbours'."""
         whitened = self._match(residual.layer)
         add_scaled(whitened.ravel(), blur(whitened, LIFT_BLUR).ravel(), np.float32(LIFT))
-        raised = (blur(residual.energies, 16 / BLOCK) / self._energy).clip(1, MOST_RAISED)
+        raised = (blur(residual.energies, 16 / ENERGY_CELL) / self._energy).clip(1, MOST_RAISED)
         views = {}
         for level, scale in enumerate(SCALES):
             whitened = halve(whitened) if level else whitened
@@ -108,7 +120,7 @@ class EdgeRecovery:
             cells = cells.take(x // field.CELL, 1, mode="clip")
             cells /= cells.mean(axis=-1, keepdims=True)
             cells *= np.maximum(cells, 1) ** STREAK_CAUTION
-            cells *= raised[np.ix_(y // BLOCK, x // BLOCK)][..., None]
+            cells *= raised[np.ix_(y // ENERGY_CELL, x // ENERGY_CELL)][..., None]
             views[level, False] = View(matched, hints, cells.transpose(2, 0, 1).copy())
             hints = None if hints is None else transposed(hints)
             views[level, True] = View(transposed(matched), hints, cells.T.copy())
@@ -131,7 +143,9 @@ class EdgeRecovery:
                 )
                 left = transposed(left)
             taken = layer - left if level else None
-        return left
+        if self._settings.thorough:
+            return left
+        return _without_edges(left, own.residual.blurred, own.residual.sigmas)
 
     def _search(
         self, own: Evidence, neighbours: Sequence[Evidence], level: int, turned: bool
@@ -164,8 +178,8 @@ class EdgeRecovery:
         """Follow the spectrum through every filter between the slice and the atoms."""
         frequencies = GRID / 2**level
         fy, fx = np.meshgrid(frequencies, frequencies, indexing="ij")
-        shares, powers = flat_layer(self._noise, depth, frequencies)
-        in_layer = np.sum(shares**2 * powers, axis=0) / (len(GRID) * 2**level) ** 2
+        parts, powers = flat_layer(self._noise, depth, frequencies)
+        in_layer = np.sum(parts**2 * powers, axis=0) / (len(GRID) * 2**level) ** 2
         for finer in range(level):
             in_layer *= gains(HALF_BAND, frequencies * 2**finer) ** 2
         match = self._match.gains(frequencies) * (
@@ -183,3 +197,36 @@ class EdgeRecovery:
         }
         # A line's mean holds the frequencies across it.
         return _Expected(variances, float(in_layer[0].sum() / matched[0].sum()))
+
+
+@kernel
+def _without_edges(layer: Floats, blurred: Floats, sigmas: Floats) -> Floats:
+    """The layer less its curvature across the slice's faint edges, smoothed along them."""
+    height, width = layer.shape
+    left = layer.copy()
+    # A blurred step of 1 changes by this much over two pixels.
+    slope = 2 / (np.sqrt(2 * np.pi) * FLAT_BLUR)
+    faint, plain = (
+        np.float32((BLURRED_STEPS[0] * slope) ** 4),
+        np.float32((BLURRED_STEPS[1] * slope) ** 4),
+    )
+    two, gain = np.float32(2), np.float32(EDGE_GAIN / 16)
+    for y in range(1, height - 1):
+        a, b, c, out = layer[y - 1], layer[y], layer[y + 1], left[y]
+        above, row, below, noise = blurred[y - 1], blurred[y], blurred[y + 1], sigmas[y]
+        for x in range(width - 2):
+            down, across = (
+                (below[x + 1] - above[x + 1]) / noise[x + 1],
+                (row[x + 2] - row[x]) / noise[x + 1],
+            )
+            corners = a[x] + a[x + 2] + c[x] + c[x + 2]
+            upright, level = two * (a[x + 1] + c[x + 1]), two * (b[x] + b[x + 2])
+            middle = two * two * b[x + 1] - corners
+            twist = two * (a[x + 2] + c[x] - a[x] - c[x + 2])
+            bend = down * down * (middle + level - upright) + across * across * (
+                middle + upright - level
+            )
+            squared = down * down + across * across
+            weight = squared / (squared * squared + faint) * plain / (squared * squared + plain)
+            out[x + 1] -= gain * weight * (bend + down * across * twist)
+    return left

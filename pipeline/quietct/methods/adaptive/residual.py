@@ -25,7 +25,7 @@ FAINTEST_HINT, PLAIN = 0.8, 7.0
 # The noise layer may hold this many times the noise's energy by chance, in a blur of 6 pixels.
 CHANCE_ENERGY = 1.35
 # The layer's energy is summed in squares of this many pixels.
-BLOCK = 4
+ENERGY_CELL = 4
 
 # The square grid of frequencies, in cycles a pixel, on which filters are worked out.
 GRID = np.fft.fftfreq(64).astype(np.float64)
@@ -38,13 +38,15 @@ class Residual(NamedTuple):
     Attributes:
         layer: The slice less its structure.
         hints: The structure's own fine detail, of which the layer may hold the rest.
+        blurred: The slice under `FLAT_BLUR`, in its own units.
         sigmas: The standard deviations.
-        energies: The layer's mean square in each block.
+        energies: The layer's mean square in each cell.
         variances: The noise's field.
     """
 
     layer: Floats
     hints: Floats
+    blurred: Floats
     sigmas: Floats
     energies: Floats
     variances: Floats
@@ -53,7 +55,8 @@ class Residual(NamedTuple):
     def of(cls, layers: Layers, settings: AdaptiveSettings) -> "Residual":
         noisy, structure = layers.images
         sigmas = at_pixels(np.sqrt(layers.variances.mean(axis=-1)), noisy.shape)
-        layer, detail = _differences(noisy, structure, blur(noisy, FLAT_BLUR), sigmas)
+        blurred = blur(noisy, FLAT_BLUR)
+        layer, detail = _differences(noisy, structure, blurred, sigmas)
         if not settings.thorough:
             # Patches so far apart fold fine noise into blotches, which an exact blur is free of.
             layer = _flatten(layer, detail, blur(np.square(detail), 1.5))
@@ -62,26 +65,26 @@ class Residual(NamedTuple):
             wide = blur(structure, 2 * FLAT_BLUR * (settings.noise_scale - 1))
             coarse = (structure - wide) / sigmas
             layer = _flatten(layer, coarse, blur(np.square(coarse / settings.noise_scale), 1.5))
-        return cls(layer, _hints(detail), sigmas, _block_energies(layer), layers.variances)
+        return cls(layer, _hints(detail), blurred, sigmas, _cell_energies(layer), layers.variances)
 
     def noise_shares(self, settings: AdaptiveSettings) -> Floats:
         """How much of the layer is noise at each pixel: less than 1 where it holds a texture."""
-        energy = blur(self.energies, 6 / BLOCK)
+        energy = blur(self.energies, 6 / ENERGY_CELL)
         shares = 1 / np.maximum(energy / (CHANCE_ENERGY * settings.noise_scale**2), 1)
         height, width = self.layer.shape
-        return np.asarray(shares.repeat(BLOCK, 1)[:, :width].repeat(BLOCK, 0)[:height])
+        return np.asarray(shares.repeat(ENERGY_CELL, 1)[:, :width].repeat(ENERGY_CELL, 0)[:height])
 
 
 def flat_layer(noise: NoiseModel, depth: int, frequencies: Doubles) -> tuple[Doubles, Doubles]:
-    """The share of each wave that flat tissue gives up to the layer, and the noise's power in it.
+    """The part of each wave that flat tissue gives up to the layer, and the noise's power in it.
 
     Both are (band, y, x) on a square grid of `frequencies`. The structure keeps the blur of the
     first band, the mean of `depth` slices, and nothing of the second, their differences.
     """
     power = np.interp(np.hypot(frequencies[:, None], frequencies), FREQUENCIES, noise.spectrum)
     in_mean = noise.correlation_among(depth).mean()
-    shares = np.stack([1 - gains(gaussian(FLAT_BLUR), frequencies), np.ones_like(power)])
-    return shares, np.multiply.outer([in_mean, 1 - in_mean], power)
+    parts = np.stack([1 - gains(gaussian(FLAT_BLUR), frequencies), np.ones_like(power)])
+    return parts, np.multiply.outer([in_mean, 1 - in_mean], power)
 
 
 @kernel
@@ -107,18 +110,18 @@ def _hints(detail: Floats) -> Floats:
 
 
 @kernel
-def _block_energies(layer: Floats) -> Floats:
+def _cell_energies(layer: Floats) -> Floats:
     height, width = layer.shape
-    energies = np.empty((-(-height // BLOCK), -(-width // BLOCK)), np.float32)
+    energies = np.empty((-(-height // ENERGY_CELL), -(-width // ENERGY_CELL)), np.float32)
     sums = np.empty(width, np.float32)
     for y in range(len(energies)):
-        rows = layer[y * BLOCK : (y + 1) * BLOCK]
+        rows = layer[y * ENERGY_CELL : (y + 1) * ENERGY_CELL]
         sums[:] = 0
         for row in range(len(rows)):
             for x in range(width):
                 sums[x] += rows[row, x] ** 2
         for x in range(energies.shape[1]):
-            first, last = x * BLOCK, min((x + 1) * BLOCK, width)
+            first, last = x * ENERGY_CELL, min((x + 1) * ENERGY_CELL, width)
             energy = np.float32(0)
             for at in range(first, last):
                 energy += sums[at]

@@ -10,7 +10,7 @@ from quietct.methods.adaptive.residual import GRID, RADII, flat_layer
 from quietct.methods.adaptive.settings import AdaptiveSettings
 from quietct.noise.model import NoiseModel
 
-# Lower frequencies are never removed, so a region keeps its mean and a large lesion its contrast.
+# Up to strength 1, lower frequencies are not removed, so a region keeps its mean.
 # Coarser pixels count as the second size, or they would keep too much of their noise.
 SPARED_PER_MM, COARSEST_PIXEL_MM = 0.05, 0.8
 # An object too faint to be found keeps only what a linear filter leaves of it. So a little less
@@ -18,7 +18,7 @@ SPARED_PER_MM, COARSEST_PIXEL_MM = 0.05, 0.8
 FAINT_KEPT = 0.56
 # The steps to that: the object's power over the noise's, and what a unit of strength leaves.
 STEPS = (0, 0.505), (0.03, 0.505), (0.06, 0.505), (0.1, 0.51), (0.15, 0.51), (0.25, 0.514)
-# The spectrum of a pixel under a scanner's blur.
+# The power spectrum of the smallest object: a Gaussian of 0.66 pixels, as a scanner blurs one.
 _SMALLEST = np.exp(-17 * RADII**2) / np.exp(-17 * RADII**2).mean()
 
 
