@@ -186,10 +186,10 @@ def test_a_gap_is_drawn_to_scale():
 def test_a_click_goes_to_what_the_self_checks_found_though_the_report_is_a_sample(show):
     noise = np.random.default_rng(0).normal(0, 20, (30, 96, 96)).round()
     before = noise.copy()
-    before[[2, 17], 69:72, 19:22] += [[[200]], [[100]]]
+    before[[2, 23], 69:72, 19:22] += [[[200]], [[100]]]
     page = choose(show(evidence_of(before, noise // 2)), "Coronal")
     expect(page.locator("#verdict")).to_contain_text("Do not rely")
-    for place, z in enumerate((2, 17)):
+    for place, z in enumerate((2, 23)):
         page.locator(".finds button").nth(place).click()
         expect(page.locator("#label")).to_contain_text(re.compile(f"Axial.*slice {z + 1} of 30"))
         expect(page.locator("#where")).to_have_text(re.compile("row 7[012], column 2[012]"))
