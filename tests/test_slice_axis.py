@@ -66,6 +66,12 @@ def test_a_spacing_in_the_other_order_is_refused_unless_the_axis_is_named(shape)
     assert ArrayVolume.of(hu, (0.7, 0.7, 3), slice_axis=0).layout.pixel_mm == (0.7, 3)
 
 
+@pytest.mark.parametrize("order", ORDERS)
+def test_thick_sagittal_slices_are_not_refused_for_their_axial_noise(order):
+    hu, spacing = body(64, 56, 72), (2, 0.7, 3)
+    assert found(hu.transpose(order), [spacing[axis] for axis in order]) == order.index(2)
+
+
 def test_padding_and_positions_follow_the_axes():
     hu, positions = body(4, 24, 32), [0, 1, 2, 9]
     mask = np.hypot(*np.ogrid[-12:12, -16:16]) > 13

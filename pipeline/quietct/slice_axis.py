@@ -66,9 +66,12 @@ def find_slice_axis(
     if found == expected or spaced is None or not (by_shape[found] or ratio > _CLEARLY_UNEQUAL):
         return found
     # Thick coronal and sagittal slices keep some of the noise of the axial ones that they were
-    # made from. So noise alone convicts only a spacing that was typed in, and may be backwards.
-    if by_shape[found] or (axial is None and found + spaced == 2):
-        assert spacing_mm
+    # made from. So noise alone convicts only a typed spacing that, backwards, makes pixels square.
+    assert spacing_mm
+    backwards = found + spaced == 2 and isclose(
+        spacing_mm[1], spacing_mm[found], rel_tol=_EQUAL_SPACING
+    )
+    if by_shape[found] or (axial is None and backwards):
         first, second = (spacing_mm[axis] for axis in _OTHERS[found])
         size = "x".join(str(shape[axis]) for axis in _OTHERS[found])
         raise InputError(
