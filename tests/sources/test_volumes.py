@@ -292,6 +292,12 @@ def emission(seed=0):
     return gaussian_filter(np.random.default_rng(seed).poisson(activity).astype("f4"), 0.8)
 
 
+def even_uptake(counts, blur):
+    """A PET with no hot spot."""
+    activity = counts * np.where(body() > -500, 1, 0.01)
+    return gaussian_filter(np.random.default_rng(0).poisson(activity).astype("f4"), (0, blur, blur))
+
+
 def labels(values):
     return np.select([body() > 400, body() > -500], values[:2], values[2]).astype(np.int16)
 
@@ -323,6 +329,7 @@ def test_ct_in_any_units_is_taken(tmp_path, voxels, in_hu):
         (np.zeros((8, 32, 32), np.uint8), "label map"),
         (np.kron(np.arange(-9, 119).reshape(2, 8, 8), np.ones((4, 8, 8))), "label map"),
         (emission(), "PET"),
+        *((even_uptake(counts, blur), "PET") for counts, blur in ((20, 2), (100, 2))),
         (emission() * 2000 + np.random.default_rng(0).normal(0, 500, (8, 64, 64)), "PET"),
         ((emission() - emission().mean()) / emission().std(), "PET"),
     ],

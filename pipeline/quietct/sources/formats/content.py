@@ -25,7 +25,7 @@ def why_not_ct(frames: Floats) -> str | None:
     if _is_label_map(frames):
         return "a label map or a mask: it has a few values in flat regions, and no noise"
     if not is_in_hu(frames) and _is_emission(frames):
-        return "probably PET or a map: bright spots on an empty ground, with no level of tissue"
+        return "probably PET, MR or a map: it has an empty ground, and no level of tissue"
     return None
 
 
@@ -109,19 +109,22 @@ def _is_emission(frames: Floats) -> bool:
     tissue, peak = levels[near.argmax()], np.percentile(bright, 99.8)
     if peak > _DENSEST_BONE * max(tissue, np.median(bright)):
         return True
-    return bool(near.max() < _TISSUE_SHARE) and not _has_texture_of_ct(frames, ground, tissue)
+    return _has_texture_of_counts(frames, ground, tissue, bool(near.max() >= _TISSUE_SHARE))
 
 
-def _has_texture_of_ct(frames: Floats, ground: float, tissue: float) -> bool:
-    """Flat regions with sharp edges, or as much noise in the dark as in the bright.
+def _has_texture_of_counts(frames: Floats, ground: float, tissue: float, one_level: bool) -> bool:
+    """The noise of counts grows with them, and what smooths it away blurs the edges too.
 
-    The noise of counts grows with them, and what smooths it away blurs the edges too.
+    CT has flat regions with sharp edges, or as much noise in the dark as in the bright. A body that
+    is mostly of `one_level` is taken for CT unless the signs of counts are plain.
     """
     steps = np.abs(frames[..., 2:] - frames[..., :-2]) / tissue
     levels = (frames[..., 1:-1] - ground) / tissue
     in_dark, in_bright = steps[np.abs(levels) < 0.25], steps[levels > 0.5]
     if not (in_dark.size and in_bright.size):
-        return False
+        return not one_level
     flattest, noise = np.percentile(in_bright, [25, 50])
-    sharp = flattest < 0.018 and np.percentile(steps, 99.5) > 0.3
-    return bool(sharp or np.median(in_dark) > 0.7 * noise)
+    dark_noise, edges = np.median(in_dark), np.percentile(steps, 99.5)
+    if one_level:
+        return bool(0 < dark_noise < 0.25 * noise and edges < 0.55)
+    return not ((flattest < 0.018 and edges > 0.3) or dark_noise > 0.7 * noise)
