@@ -156,19 +156,62 @@ def test_each_format_comes_back_as_it_was(source, copy, run):
 
 def test_dicom_keeps_its_folders_and_names_and_a_zip_becomes_a_folder(tmp_path, source, copy, run):
     save(source / "Doe" / "CT", series(ct())[::-1], "IM{}")
+    phases = enhanced(body(6).clip(-1024), [0, 2, 4] * 2, None, [1, 1, 1, 2, 2, 2], PatientID="b")
     save(source / "again", series(ct())[:2], "IM{}")
-    save(source, [enhanced(ct(1).clip(-1024), PatientID="b")], "frames{}.dcm")
+    save(source, [phases], "frames{}.dcm")
     with zipfile.ZipFile(source / "c.zip", "w") as packed:
         packed.writestr("notes.txt", "kept")
         for path in save(tmp_path / "c", series(ct(2), PatientID="c")):
             packed.write(path, f"../s/{path.name}")
     run(dicom=True, copy_rest=True)
     expected = [*(f"Doe/CT/IM{z}" for z in range(5)), "again/IM0", "again/IM1", "c/notes.txt"]
-    expected += [name for z in range(5) for name in (f"frames0_{z + 1:05}.dcm", f"c/s/{z:03}.dcm")]
+    expected += [f"frames0_{frame + 1:05}.dcm" for frame in range(6)]
+    expected += [f"c/s/{z:03}.dcm" for z in range(5)]
     assert files(copy).keys() == set(expected)
     theirs, ours = (pydicom.dcmread(root / "Doe/CT/IM1") for root in (source, copy))
     assert ours.SourceImageSequence[0].ReferencedSOPInstanceUID == theirs.SOPInstanceUID
     assert set(files(copy).values()) - {b"kept"} <= set(files(tmp_path / "out").values())
+
+
+def test_a_file_of_many_frames_stays_one(source, copy, run):
+    order, slopes = [3, 4, 0, 1, 2], [1, 2, 1, 1, 2]
+    [classic] = series(ct()[:1], PatientID="b", SpacingBetweenSlices=2)
+    classic.set_pixel_data(ct(1) + 1024, "MONOCHROME2", 16)
+    mixed = enhanced(ct().clip(-1024)[order], [2 * z for z in order], slopes)
+    paths = save(source, [mixed, classic], "IM{}")
+    run()
+    assert files(copy).keys() == files(source).keys()
+    for path, frames, steps in zip(paths, (order, range(5)), (slopes, [1] * 5), strict=True):
+        theirs, ours = pydicom.dcmread(path), pydicom.dcmread(copy / path.name)
+        assert (ours.SOPClassUID, ours.ImageType[0]) == (theirs.SOPClassUID, "DERIVED")
+        assert ours.SeriesInstanceUID != theirs.SeriesInstanceUID
+        assert ours.SOPInstanceUID != theirs.SOPInstanceUID
+        assert ours.pixel_array.dtype == theirs.pixel_array.dtype
+        hu = ours.pixel_array * np.array(steps)[:, None, None] - 1024
+        expected = quietct.denoise(quietct.read(path), method="wiener").hu[frames]
+        assert_allclose(hu.clip(-1024), expected.clip(-1024), atol=1.01)
+        assert quietct.read(copy / path.name).geometry == quietct.read(path).geometry
+
+
+def test_copied_stacks_gzipped_files_and_channels_of_labels(source, copy, run, caplog):
+    (source / "a").mkdir()
+    for z, image in enumerate(ct()):
+        tifffile.imwrite(source / "a" / f"{z}.tif", image)
+    shutil.copytree(source / "a", source / "b")
+    (source / "c").symlink_to("b")
+    plain = save_itk(source / "d.mha", ct(1))
+    (source / "d.mha.gz").write_bytes(gzip.compress(plain.read_bytes()))
+    plain.unlink()
+    channels = np.stack([labels([200, 100, 0]), body(), labels([2, 1, 0])])
+    save_nifti(source / "e.nii.gz", channels)
+    assert len(run(spacing_mm=(2, 0.5, 0.75), copy_rest=True).results) == 3
+    assert files(copy).keys() == files(source).keys()
+    assert files(copy / "a") == files(copy / "b") != files(source / "a")
+    assert_array_equal(quietct.read(copy / "d.mha.gz"), np.rint(denoised(ct(1))))
+    channels[1] = np.rint(denoised(body()))
+    assert_array_equal(nibabel.load(copy / "e.nii.gz").get_fdata().T, channels)
+    assert "e.nii.gz: no CT is in volume 0, 2" in caplog.text
+    assert "c: the same folder as" in caplog.text
 
 
 def test_it_is_added_later_repaired_and_follows_the_settings(tmp_path, source, copy, run):

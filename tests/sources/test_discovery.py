@@ -52,7 +52,7 @@ def test_a_messy_tree(tmp_path):
     assert_array_equal(pixels(scan), volume(6))
     assert (scan.source, scan.oddities) == (str(root), ())
     listed = {path.rpartition("/")[2] for skipped in found.skipped for path in skipped.paths}
-    assert listed == {*strays, "pipe", "itself"}
+    assert listed == {*strays, "pipe", "itself", "again"}
 
 
 def test_a_cd_with_a_dicomdir(tmp_path):

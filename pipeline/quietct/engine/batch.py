@@ -293,7 +293,7 @@ class Batch:
         # Files that hold no scan are only counted. No scan or volume is left out unnamed.
         named = found.paths if found.cause is Cause.VOLUME and found.paths else [found.source]
         unmirrored = found.cause is Cause.COPY and not self._mirror
-        if found.cause in (Cause.VOLUME, Cause.OWN_OUTPUT) or unmirrored:
+        if found.cause in (Cause.VOLUME, Cause.PASSED_OVER, Cause.OWN_OUTPUT) or unmirrored:
             for path in named:
                 log.warning("Left out: %s", explain(path, found.reason))
 
@@ -316,7 +316,7 @@ class Batch:
         if isinstance(found, str):
             name = found
         elif isinstance(found, Scan) and found.storage and found.storage.identities:
-            name = found.storage.identities[0]  # One file of a mirror needs all of them.
+            name = max(found.storage.identities)  # One file of a mirror needs all of them.
         else:
             name = (found.series and found.series.series_uid) or found.identity
         return int(digest(name), 16) % count == index % count

@@ -45,12 +45,17 @@ _EQUIPMENT = (
 # These describe the source's pixels, bytes or maker, and would be false of ours.
 _STALE = (
     "DigitalSignaturesSequence", "EncapsulatedPixelDataValueTotalLength", "ExtendedOffsetTable",
-    "ExtendedOffsetTableLengths", "FrameIncrementPointer", "GantryID", "IconImageSequence",
+    "ExtendedOffsetTableLengths", "GantryID", "IconImageSequence",
     "InstanceCoercionDateTime", "InstanceCreatorUID", "LargestImagePixelValue",
-    "LargestPixelValueInSeries", "MACParametersSequence", "ModalityLUTSequence", "NumberOfFrames",
+    "LargestPixelValueInSeries", "MACParametersSequence", "ModalityLUTSequence",
     "PixelPaddingRangeLimit", "PixelPaddingValue", "PlanarConfiguration",
     "SmallestImagePixelValue", "SmallestPixelValueInSeries",
-    "SourceImageSequence", "ConversionType", "GridFrameOffsetVector", "SliceLocationVector",
+    "SourceImageSequence",
+)  # fmt: skip
+# These have no place in a classic CT image of one frame.
+_NOT_CLASSIC = (
+    "ConversionType", "FrameIncrementPointer", "GridFrameOffsetVector", "NumberOfFrames",
+    "SliceLocationVector",
     *(
         f"{colour}PaletteColorLookupTable{part}"
         for colour in ("Red", "Green", "Blue")
@@ -103,7 +108,11 @@ class DicomExporter(Exporter):
         self, job: "Job", result: "Result", slices: range, fingerprint: str
     ) -> Iterator[tuple[str, bytes]]:
         """The name and content of each slice's file."""
-        derivation = Derivation(
+        derivation = self.derivation(job, result, fingerprint)
+        return derived_images(job.scan, derivation, slices, result.read(slices)[0])
+
+    def derivation(self, job: "Job", result: "Result", fingerprint: str) -> Derivation:
+        return Derivation(
             # The UIDs follow this, so an object that is changed in any way gets new ones.
             result=digest(result.name, fingerprint, vars(self)),
             method=result.manifest.method,
@@ -118,7 +127,6 @@ class DicomExporter(Exporter):
             slot=self.slot if self.slot >= 0 else None,
             incomplete=self.incomplete,
         )
-        return derived_images(job.scan, derivation, slices, result.read(slices)[0])
 
     def write(self, job: "Job", result: "Result", slices: range, fingerprint: str) -> Checksums:
         paths, files = ResultPaths(job.out, result.name), {}
@@ -155,35 +163,47 @@ def derived_images(
     scan: Scan, derivation: Derivation, slices: range, hu: Floats
 ) -> Iterator[tuple[str, bytes]]:
     """The name and content of a file for each of `slices`, whose denoised pixels are `hu`."""
-    # Only a tagged padding value calls for the source's pixels.
-    planes = scan.planes[slices.start : slices.stop]
-    tagged = any(plane.stored and plane.stored.encoding.padding for plane in planes)
-    originals = scan.read(slices)[0] if tagged else hu
+    planes, originals = scan.planes[slices.start : slices.stop], source_pixels(scan, slices, hu)
     for z, plane, pixels, original in zip(slices, planes, hu, originals, strict=True):
         source = read_attributes(plane.file, derivation.keep_private)
         image = classic_frame(source, plane.frame) if is_enhanced(source) else Attributes(source)
-        image.remove(_STALE)
+        image.remove(_NOT_CLASSIC)
         framed = is_enhanced(source) or plane.is_one_of_many
-        _refer_to_source(image, source, plane.frame if framed else None)
-        _credit_scanner(image, derivation)
         name_energy(image)
-        _describe(image, scan, derivation)
-        _identify(image, scan, derivation, z)
+        mark_as_derived(image, scan, derivation, z)
+        image.update(source_reference(source, plane.frame if framed else None))
         if framed:
             image.set(InstanceNumber=z + 1)
         place_in_stack(image, scan, z)
-        _store_pixels(image, plane, pixels, original)
+        signed = _fits_signed(plane, pixels)
+        describe_pixels(image, plane, signed)
+        image.put("PixelData", "OW", stored_pixels(plane, pixels, original, signed))
         keep_units(image, scan)
-        yield f"{z + 1:05}.dcm", _file_meta(image) + Attributes(_REQUIRED_IF_EMPTY | image).encode()
+        yield f"{z + 1:05}.dcm", encode_file(Attributes(_REQUIRED_IF_EMPTY | image))
+
+
+def source_pixels(scan: Scan, slices: range, hu: Floats) -> Floats:
+    """What `stored_pixels` needs. Only a tagged padding value calls for it, so `hu` may do."""
+    planes = scan.planes[slices.start : slices.stop]
+    tagged = any(plane.stored and plane.stored.encoding.padding for plane in planes)
+    return scan.read(slices)[0] if tagged else hu
+
+
+def mark_as_derived(image: Attributes, scan: Scan, derivation: Derivation, z: int) -> None:
+    """Make a source's header that of a new classic CT image in a new series."""
+    image.remove(_STALE)
+    _credit_scanner(image, derivation)
+    _describe(image, scan, derivation)
+    _identify(image, scan, derivation, z)
 
 
 def _coded(value: str, meaning: str) -> Attributes:
     return Attributes.of(CodeValue=value, CodingSchemeDesignator="DCM", CodeMeaning=meaning)
 
 
-def _refer_to_source(image: Attributes, source: Attributes, frame: int | None) -> None:
+def source_reference(source: Attributes, frame: int | None) -> Attributes:
     if not source.text("SOPInstanceUID"):
-        return
+        return Attributes()
     reference = Attributes.of(
         ReferencedSOPClassUID=source.text("SOPClassUID") or CTImageStorage,
         ReferencedSOPInstanceUID=source.text("SOPInstanceUID"),
@@ -194,7 +214,7 @@ def _refer_to_source(image: Attributes, source: Attributes, frame: int | None) -
     )
     if frame is not None:
         reference.set(ReferencedFrameNumber=frame + 1)
-    image.set(SourceImageSequence=[reference])
+    return Attributes.of(SourceImageSequence=[reference])
 
 
 def _credit_scanner(image: Attributes, derivation: Derivation) -> None:
@@ -267,27 +287,40 @@ def _identify(image: Attributes, scan: Scan, derivation: Derivation, z: int) -> 
     )
 
 
-def _store_pixels(image: Attributes, plane: Plane, hu: Floats, original: Floats) -> None:
-    """Keep the source's rescale, in 16 signed bits if they will do.
-
-    Denoised air falls below an unsigned source's floor, and clipping it would bias its mean.
-    """
+def _fits_signed(plane: Plane, hu: Floats) -> bool:
+    """Denoised air falls below an unsigned source's floor, and clipping it would bias its mean."""
     _, _, rescale, stored = plane
     assert rescale
     assert stored
-    encoding, values = stored.encoding, to_stored(hu, rescale)
-    tagged = encoding.padding
-    highest = max(values.max(), -2 * rescale[1] / rescale[0], *(tagged or ()))
-    signed = encoding.signed or encoding.bits_stored < 16 or highest < 2**15
+    encoding = stored.encoding
+    if encoding.signed or encoding.bits_stored < 16:
+        return True
+    highest = to_stored(hu, rescale).max(), -2 * rescale[1] / rescale[0], *(encoding.padding or ())
+    return bool(max(highest) < 2**15)
+
+
+def stored_pixels(plane: Plane, hu: Floats, original: Floats, signed: bool) -> bytes:
+    """16 bits a pixel, with the source's rescale. No real pixel takes a padding value."""
+    _, _, rescale, stored = plane
+    assert rescale
+    assert stored
     limits = np.iinfo("<i2" if signed else "<u2")
-    values = values.clip(limits.min, limits.max)
-    if tagged and tagged[1] <= limits.max:
-        low, high = tagged
+    values = to_stored(hu, rescale).clip(limits.min, limits.max)
+    if stored.encoding.padding:
+        low, high = stored.encoding.padding
         inside = (values >= low) & (values <= high)
         if inside.any():
             before = to_stored(original, rescale)
             real = inside & ((before < low) | (before > high))
             values[real] = np.where(before[real] > high, high + 1, low - 1)
+    return bytes(values.astype(limits.dtype).tobytes())
+
+
+def describe_pixels(image: Attributes, plane: Plane, signed: bool) -> None:
+    assert plane.stored
+    encoding = plane.stored.encoding
+    if encoding.padding and encoding.padding[1] < 2 ** (16 - signed):
+        low, high = encoding.padding
         vr = "SS" if signed else "US"
         image.put("PixelPaddingValue", vr, low)
         if high > low:
@@ -302,17 +335,16 @@ def _store_pixels(image: Attributes, plane: Plane, hu: Floats, original: Floats)
         HighBit=15,
         PixelRepresentation=int(signed),
     )
-    image.put("PixelData", "OW", values.astype(limits.dtype).tobytes())
 
 
-def _file_meta(image: Attributes) -> bytes:
+def encode_file(image: Attributes) -> bytes:
     meta = Attributes.of(
         FileMetaInformationVersion=b"\0\1",
-        MediaStorageSOPClassUID=CTImageStorage,
+        MediaStorageSOPClassUID=image.text("SOPClassUID"),
         MediaStorageSOPInstanceUID=image.text("SOPInstanceUID"),
         TransferSyntaxUID=ExplicitVRLittleEndian,
         ImplementationClassUID=uid_of("implementation"),
         ImplementationVersionName="QUIETCT",
     ).encode()
     length = Attributes.of(FileMetaInformationGroupLength=len(meta)).encode()
-    return bytes(128) + b"DICM" + length + meta
+    return bytes(128) + b"DICM" + length + meta + image.encode()

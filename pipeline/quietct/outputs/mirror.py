@@ -8,6 +8,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -16,7 +17,7 @@ from upath import UPath
 
 from quietct.dtypes import Floats
 from quietct.errors import InputError
-from quietct.outputs.derivation import SERIES_OFFSET
+from quietct.outputs.derivation import SERIES_OFFSET, Derivation
 from quietct.outputs.exporter import Checksums, Exporter, find_exporter, forget_export
 from quietct.outputs.manifest import ROOT_FILE
 from quietct.outputs.mirror_tree import MirrorTree
@@ -28,7 +29,7 @@ from quietct.sources.files import SourceFile, locate_source
 from quietct.sources.formats import FORMATS
 from quietct.sources.formats.turning import stored_blocks
 from quietct.sources.formats.volume_file import VolumeHeader, Voxels
-from quietct.sources.scan import Plane, Scan, to_stored
+from quietct.sources.scan import Scan, to_stored
 from quietct.sources.walking import is_store
 from quietct.storage import Location, list_names, locate, read_listed
 
@@ -67,7 +68,7 @@ class Mirror(Exporter):
     def targets(self, job: "Job", name: str) -> list[UPath]:
         scan, tree = job.scan, self.tree(job.out)
         if scan.is_dicom:
-            return [path for paths in _dicom_targets(scan, tree, scan.planes) for path in paths]
+            return list(chain.from_iterable(_dicom_targets(scan, tree)))
         return [tree.target(file) for file in (*scan.files, *(copy for _, copy in scan.copies))]
 
     def is_whole(self, job: "Job", name: str) -> bool:
@@ -90,14 +91,14 @@ class Mirror(Exporter):
         written: Checksums = {}
         with staged() as folder:
             if scan.is_dicom:
-                images = self._dicom.images(job, result, slices, fingerprint)
-                places = _stage_dicom(scan, tree, slices, images, folder)
+                derivation = self._dicom.derivation(job, result, fingerprint)
+                places = _stage_dicom(scan, tree, result, derivation, slices, folder)
             else:
                 places = _stage_volumes(job, tree, result, slices, folder)
             for place, files in places:
                 checksums, displaced = tree.put(place, files, result.name)
                 written |= checksums
-                for name in displaced - set(_names_in_file(job)):
+                for name in displaced - set(_names_in_file(job).values()):
                     forget_export(self, ResultPaths(job.out, name))
         return written
 
@@ -117,12 +118,21 @@ def _with_copies(scan: Scan) -> dict[SourceFile, list[SourceFile]]:
     return files
 
 
-def _dicom_targets(scan: Scan, tree: MirrorTree, planes: Iterable[Plane]) -> Iterator[list[UPath]]:
-    """For each slice. A file of many frames gives a file for each, with the frame's number."""
-    files = _with_copies(scan)
-    for plane in planes:
+def _dicom_targets(
+    scan: Scan, tree: MirrorTree, slices: range | None = None
+) -> Iterator[list[UPath]]:
+    """For each slice. A file of many frames goes with its first one.
+
+    If it also holds frames of other scans, it gives a file for each, with the frame's number.
+    """
+    from quietct.outputs.dicom_multiframe import whole_files
+
+    files, whole = _with_copies(scan), whole_files(scan)
+    for plane in scan.planes[slices.start : slices.stop] if slices else scan.planes:
         targets = [tree.target(file) for file in files[plane.file]]
-        if plane.is_one_of_many:
+        if plane.file in whole:
+            targets = [] if plane.frame else targets
+        elif plane.is_one_of_many:
             targets = [_numbered(target, plane.frame + 1) for target in targets]
         yield targets
 
@@ -133,14 +143,35 @@ def _numbered(path: UPath, number: int) -> UPath:
 
 
 def _stage_dicom(
-    scan: Scan, tree: MirrorTree, slices: range, images: Iterable[tuple[str, bytes]], folder: Path
+    scan: Scan,
+    tree: MirrorTree,
+    result: Result,
+    derivation: Derivation,
+    slices: range,
+    folder: Path,
 ) -> Staged:
+    from quietct.outputs.dicom import derived_images
+    from quietct.outputs.dicom_multiframe import derived_file, whole_files
+
+    if whole := whole_files(scan):
+        # These are other objects than the images of `--dicom`, so they are another series.
+        derivation = replace(derivation, result=f"{derivation.result} as frames")
     folders: dict[UPath, dict[UPath, Path]] = defaultdict(dict)
-    every = _dicom_targets(scan, tree, scan.planes[slices.start : slices.stop])
-    for targets, (name, content) in zip(every, images, strict=True):
-        (folder / name).write_bytes(content)
+
+    def read(part: range) -> Floats:
+        return result.read(part)[0]
+
+    for z, targets in zip(slices, _dicom_targets(scan, tree, slices), strict=True):
+        if not targets:
+            continue
+        with (file := folder / f"{z}.dcm").open("wb") as stream:
+            if frames := whole.get(scan.planes[z].file):
+                stream.writelines(derived_file(scan, derivation, frames, read))
+            else:
+                [(_, content)] = derived_images(scan, derivation, one := range(z, z + 1), read(one))
+                stream.write(content)
         for target in targets:
-            folders[target.parent][target] = _gzipped_if_named_so(folder / name, target)
+            folders[target.parent][target] = _gzipped_if_named_so(file, target)
     yield from folders.items()
 
 
@@ -151,10 +182,10 @@ def _stage_volumes(
     scan, files = job.scan, _with_copies(job.scan)
     assert scan.storage
     order, counts = scan.storage.order, Counter(plane.file for plane in scan.planes)
-    paths = [ResultPaths(job.out, name).result for name in _names_in_file(job)]
-    if not all(read_listed(path / ROOT_FILE) for path in paths):
+    paths = {k: ResultPaths(job.out, name).result for k, name in _names_in_file(job).items()}
+    if not all(read_listed(path / ROOT_FILE) for path in paths.values()):
         return
-    results = list(map(Result, paths)) or [result]
+    results = {part: Result(path) for part, path in paths.items()} or {0: result}
     for z in slices:
         file = scan.planes[z].file
         if z and file == scan.planes[z - 1].file:
@@ -164,10 +195,11 @@ def _stage_volumes(
             room.mkdir()
             with FORMATS[scan.format].volume_file.open(source) as volume:
                 shape = (counts[file], *scan.geometry.shape[1:])
-                blocks = (
-                    block
-                    for one in results
-                    for block in stored_blocks(_reader(one, z, volume.header), shape, order)
+                blocks = chain.from_iterable(
+                    stored_blocks(_reader(results[part], z, volume.header), shape, order)
+                    if part in results
+                    else volume.blocks(part)
+                    for part in range(volume.header.volumes)
                 )
                 volume.rewrite(room / target.name, blocks)
             made = staged_files(room, target.name)
@@ -195,10 +227,11 @@ def _as_stored(hu: Floats, header: VolumeHeader) -> Voxels:
     return stored.clip(limits.min, highest).astype(header.dtype)
 
 
-def _names_in_file(job: "Job") -> list[str]:
-    """The results of all the volumes in the scan's file, if there are several."""
+def _names_in_file(job: "Job") -> dict[int, str]:
+    """The result of each volume of CT in the scan's file, if it has several volumes."""
     identities = job.scan.storage.identities if job.scan.storage else ()
-    return [replace(job, scan=replace(job.scan, identity=one)).key for one in identities]
+    scans = {part: replace(job.scan, identity=one) for part, one in enumerate(identities) if one}
+    return {part: replace(job, scan=scan).key for part, scan in scans.items()}
 
 
 def _gzipped_if_named_so(file: Path, target: UPath) -> Path:

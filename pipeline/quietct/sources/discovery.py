@@ -1,6 +1,7 @@
 """Finding the scans under any paths or URLs, from headers alone."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -85,7 +86,8 @@ def find(
                     progress(rows.files)
             entries = chain.from_iterable(zip_members(one.file) for one in zips)
         batches_of_groups = _group_batches(catalogue.groups(), catalogue.wanted_outputs(named))
-        for found in chain.from_iterable(parallel_map(_sort_out_batch, batches_of_groups)):
+        sorted_out = chain.from_iterable(parallel_map(_sort_out_batch, batches_of_groups))
+        for found in _with_stacks_once(sorted_out):
             yield found if isinstance(found, Skipped) else chooser.choose(found)
         yield from catalogue.loose_files()
     yield from chooser.unseen()
@@ -139,12 +141,34 @@ def _sort_out_batch(batch: tuple[list[list[bytes]], frozenset[str]]) -> list[Fin
     return [found for group in groups for found in _sort_out(unpack_group(group), wanted_outputs)]
 
 
+def _with_stacks_once(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """A stack of one-slice files has no identity until it is stacked, so these come last."""
+    stacks = defaultdict(list)
+    for found in findings:
+        if isinstance(found, Scan) and found.storage and found.source != str(found.files[0]):
+            stacks[found.identity].append(found)
+        else:
+            yield found
+    yield from chain.from_iterable(map(_one_of, stacks.values()))
+
+
+def _one_of(alike: Sequence[Scan]) -> Iterator[Finding]:
+    """The first of some scans with one identity, which knows the others as its copies."""
+    first, *copies = sorted(dict.fromkeys(alike), key=lambda scan: scan.source)
+    planes = chain.from_iterable(zip(first.planes, copy.planes, strict=True) for copy in copies)
+    yield replace(first, copies=tuple(dict.fromkeys((a.file, b.file) for a, b in planes)))
+    for copy in copies:
+        yield Skipped(copy.source, f"a copy of {first.source}", cause=Cause.COPY)
+    identities = first.storage.identities if first.storage else ()
+    others = [str(part) for part, identity in enumerate(identities) if not identity]
+    if others and first.identity == max(identities):
+        reason = f"no CT is in volume {', '.join(others)} (from 0); give --all-volumes to take it"
+        yield Skipped(first.source, reason, cause=Cause.PASSED_OVER)
+
+
 def _sort_out(group: Sequence[Any], wanted_outputs: frozenset[str]) -> Iterator[Finding]:
     if isinstance(group[0], Scan):
-        first, *copies = sorted(dict.fromkeys(group), key=lambda scan: scan.source)
-        yield replace(first, copies=tuple((first.files[0], copy.files[0]) for copy in copies))
-        for copy in copies:
-            yield Skipped(copy.source, f"a copy of {first.source}", cause=Cause.COPY)
+        yield from _one_of(group)
         return
     if not isinstance(group[0], Header):
         yield from group[0].stack(group)

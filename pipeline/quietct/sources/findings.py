@@ -8,10 +8,14 @@ OWN_OUTPUT = "quietct's own output; name it directly to denoise it again"
 
 
 class Cause(StrEnum):
-    """Why something was set aside. A run names each `VOLUME`, and only counts the others."""
+    """Why something was set aside. A run names whatever may be a scan, and counts the rest.
+
+    `PASSED_OVER` lies in a file or a folder that is taken all the same, so is never copied.
+    """
 
     NO_SCAN = "no scan"
     VOLUME = "volume not taken"
+    PASSED_OVER = "passed over"
     OWN_OUTPUT = "own output"
     COPY = "copy"
     NOT_CHOSEN = "not chosen"

@@ -34,8 +34,9 @@ class Plane(NamedTuple):
 class Storage(NamedTuple):
     """How a scan lies in a file of volumes, such as a NIfTI.
 
-    `identities` are those of all the file's scans, if it has several. `data_files` hold the voxels
-    if the file itself does not, and `placement` is the format's own record of the affine.
+    `identities` are those of all the file's scans, if it has several volumes; that of a volume
+    which is no CT is empty. `data_files` hold the voxels if the file itself does not, and
+    `placement` is the format's own record of the affine.
     """
 
     order: AxisOrder

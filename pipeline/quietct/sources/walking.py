@@ -53,7 +53,8 @@ _Listing = tuple[list[Entry], list[str], set[str]]
 
 def walk(roots: Collection[str], exclude: Collection[str]) -> Iterator[Entry]:
     """Every file and store under `roots`, except in the folders `exclude`."""
-    seen: set[str] = {os.path.realpath(folder) for folder in exclude} | set(exclude)
+    excluded = {os.path.realpath(folder) for folder in exclude} | set(exclude)
+    seen: dict[str, str] = {}
     for root in roots:
         filesystem, path = filesystem_of(root)
         if not filesystem.exists(path):
@@ -68,9 +69,12 @@ def walk(roots: Collection[str], exclude: Collection[str]) -> Iterator[Entry]:
         while pending:
             folder = pending.pop()
             real = folder if remote else os.path.realpath(folder)
-            if real in seen and folder != root:
+            if folder != root and (real in excluded or real in seen):
+                if seen.get(real, folder) != folder:
+                    reason = f"the same folder as {seen[real]}, by a link"
+                    yield Skipped(folder, reason, cause=Cause.PASSED_OVER)
                 continue
-            seen.add(real)
+            seen[real] = folder
             entries, folders = list_folder(folder)
             yield from entries
             pending += folders[::-1]

@@ -18,6 +18,7 @@ from quietct.sources.files import (
     check_ending,
     file_beside,
     inflated,
+    is_inflated,
     open_stored,
     opened,
     read_exactly,
@@ -74,11 +75,13 @@ class RawFile(VolumeFile):
     def check_whole(self) -> None:
         check_bytes("a header", self._offset, MAX_HEADER_BYTES)
         file, needed = self.files[-1], self._offset + self._data_bytes
-        if not self._packing and file.size < needed:
+        # A whole file may have been gzipped, whatever its header says of its voxels.
+        packed = self._packing or is_inflated(self._data)
+        if not packed and file.size < needed:
             raise Damaged(
                 f"is cut off: {file.size:,} of its {needed:,} bytes remain; copy it again"
             )
-        if self._packing and not self._seems_whole(file, needed):
+        if packed and not self._seems_whole(file, needed):
             read_exactly(self._data, needed - 1, 1)
             check_ending(self._data)
 

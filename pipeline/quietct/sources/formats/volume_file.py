@@ -96,6 +96,11 @@ class VolumeFile(ABC):
     def write(cls, path: Path, header: VolumeHeader, blocks: Iterable[Voxels]) -> None:
         """Write a new file of one volume, given some frames at a time."""
 
+    def blocks(self, part: int) -> Iterator[Voxels]:
+        """The stored values of one volume, some frames at a time."""
+        shape = self.header.shape
+        return map(self.read, in_blocks(range(part * shape[0], (part + 1) * shape[0]), shape))
+
     def check_whole(self) -> None:  # noqa: B027 (not every format can tell)
         """Raise Damaged if it is plain, without decoding them, that voxels are missing."""
 
@@ -137,22 +142,28 @@ class VolumeFile(ABC):
                     yield hu, find_padding(hu)
 
     def scans(self, hints: Hints) -> list[Scan]:
-        """A scan for each volume. Raises SetAside unless they are CT, or are asked for anyway."""
+        """A scan for each volume that is CT or is asked for anyway. Raises SetAside if none is."""
         header = self.header
         self.check(hints)
-        sample = self.sample()
-        if not (hints.named or hints.all_volumes) and (reason := why_not_ct(sample)):
+        calibrations, reason = {}, None
+        for part in range(header.volumes):
+            sample = self.sample(part)
+            if hints.named or hints.all_volumes or not (reason := why_not_ct(sample)):
+                calibrations[part] = None if is_in_hu(sample) else guess_calibration(sample)
+        if not calibrations:
             raise SetAside(f"{reason}; name it, or give --all-volumes, to take it", Cause.VOLUME)
         geometry, order = self.locate_slices(hints)
         count, content = geometry.shape[0], self.content_digest()
         check_shape(header.volumes * count, geometry.rows, geometry.columns)
         rescale = None if header.dtype.kind == "f" else header.rescale
-        calibration = None if is_in_hu(sample) else guess_calibration(sample)
-        identities = [self.identity(content, geometry, order, k) for k in range(header.volumes)]
+        identities = [
+            self.identity(content, geometry, order, part) if part in calibrations else ""
+            for part in range(header.volumes)
+        ]
         several = tuple(identities) if header.volumes > 1 else ()
         return [
             Scan(
-                identity,
+                identities[part],
                 self.format,
                 header.series,
                 geometry,
@@ -164,7 +175,7 @@ class VolumeFile(ABC):
                 calibration=calibration,
                 storage=Storage(order, several, self.files[1:], header.placement),
             )
-            for part, identity in enumerate(identities)
+            for part, calibration in calibrations.items()
         ]
 
     def check(self, hints: Hints) -> None:
@@ -181,16 +192,20 @@ class VolumeFile(ABC):
             raise SetAside(OWN_OUTPUT, Cause.OWN_OUTPUT)
         self.check_whole()
 
-    def sample(self) -> Floats:
-        """Enough frames of the first volume to tell what kind of image it is."""
+    def sample(self, part: int) -> Floats:
+        """Enough frames of one volume to tell what kind of image it is."""
         count = self.header.shape[0]
-        first = self._real(range(1))
+
+        def frame(k: int) -> Floats:
+            return self._real(range(part * count + k, part * count + k + 1))
+
+        first = frame(0)
         # A compressed file is slow to read further, and the air of a CT shows in any frame.
         if is_in_hu(first) and not why_not_ct(first):
             return first
         spread = np.unique(np.linspace(0, count, _SAMPLED_FRAMES + 2)[1:-1].astype(int))
-        sample = np.concatenate([self._real(range(k, k + 1)) for k in spread])
-        others = (self._real(range(k, k + 1)) for k in range(count))
+        sample = np.concatenate([frame(k) for k in spread])
+        others = map(frame, range(count))
         return sample if np.ptp(sample) else next(filter(np.ptp, others), sample)
 
     def locate_slices(self, hints: Hints) -> tuple[Geometry, AxisOrder]:
@@ -230,6 +245,4 @@ def _turned(
 ) -> Turned:
     """Any one slice of such a file is spread over all of it, so it is read once for all slabs."""
     with kind.open(file) as volume:
-        shape = volume.header.shape
-        frames = range(part * shape[0], (part + 1) * shape[0])
-        return Turned(map(volume.read, in_blocks(frames, shape)), axes)
+        return Turned(volume.blocks(part), axes)
