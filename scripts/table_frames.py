@@ -10,7 +10,7 @@ import argparse
 from functools import partial
 
 import numpy as np
-from tables import default_and_best, photo_psnr, print_table, read_photos, verdict
+from tables import photo_psnr, print_table, read_photos, verdict
 
 import quietct
 
@@ -53,7 +53,6 @@ def column(photos, name, variance, threshold, mse_limit):
     results["frames", "coif5, shrink=weights"] = denoise(model=model, shrink="weights", **limits)
     results["frames", "coif5, learned from the noisy image"] = denoise(method="frames", **limits)
     psnr = partial(photo_psnr, clean=clean)
-    results["adaptive", "best strength"] = default_and_best(noisy, "adaptive", psnr)[1]
     return {row: psnr(result) for row, result in results.items()}
 
 

@@ -1,25 +1,17 @@
 """Reproduce table 5.4 of the layer-separation paper, with its figures in brackets.
 
-python scripts/table_layers.py FOLDER_OF_IMAGES [--methods mca ksvd]
+python scripts/table_layers.py FOLDER_OF_IMAGES [--methods mca ksvd adaptive]
 
-Each image gets Poisson noise at six levels. No method is told the level, but for one row that
-shows how much `adaptive` loses by taking texture for noise.
+Each image gets Poisson noise at six levels. No method is told the level.
 """
 
 import argparse
-from contextlib import contextmanager
 from functools import partial
-from unittest.mock import patch
 
 import numpy as np
 from skimage.metrics import structural_similarity
 from skimage.transform import downscale_local_mean
 from tables import default_and_best, photo_psnr, print_table, read_photos, verdict
-
-from quietct.array_volume import ArrayVolume
-from quietct.noise.field import FieldMeter
-from quietct.noise.model import NoiseModel
-from quietct.slab import read_sample
 
 NOISY_PSNR = {
     "cameraman": (36.66, 29.65, 26.64, 19.66, 16.64, 9.65),
@@ -52,17 +44,6 @@ def ssim(image, clean):
     )
 
 
-@contextmanager
-def shown(noise):
-    """Has `adaptive` measure the noise's spectrum and local level on the noise alone."""
-    model, measure = NoiseModel.learn(read_sample(ArrayVolume.of(noise), 0)), FieldMeter.measure
-    with (
-        patch.object(NoiseModel, "learn", lambda _: model),
-        patch.object(FieldMeter, "measure", lambda meter, _, mask: measure(meter, noise, mask)),
-    ):
-        yield
-
-
 def scores(clean, level_psnr, methods, rng):
     """(PSNR, SSIM) by row, for one image at one level."""
     images = {"noisy": with_poisson_noise(clean, level_psnr, rng)}
@@ -70,17 +51,13 @@ def scores(clean, level_psnr, methods, rng):
     for method in methods:
         default, images[method], _ = default_and_best(images["noisy"], method, psnr)
         images[f"{method}, strength 1"] = default
-    if "adaptive" in methods:
-        with shown(images["noisy"] - clean):
-            _, best, _ = default_and_best(images["noisy"], "adaptive", psnr)
-        images["adaptive, shown the noise"] = best
     return {row: (psnr(image), ssim(image, clean)) for row, image in images.items()}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
-    parser.add_argument("--methods", nargs="+", default=["ksvd", "mca", "adaptive"])
+    parser.add_argument("--methods", nargs="+", default=["ksvd", "mca"])
     arguments = parser.parse_args()
     rng = np.random.default_rng(0)
     by_image = {

@@ -1,6 +1,6 @@
 """Repeat the comparison of the layer-separation paper's tables 5.1 to 5.3 on other CT scans.
 
-python scripts/table_layers_ct.py DATA [--methods mca ksvd]
+python scripts/table_layers_ct.py DATA [--methods mca ksvd adaptive]
 
 Its phantom scans are not public, so the cases are the simulator's and the pairs in DATA.
 """
@@ -64,7 +64,7 @@ def check_claims(name, slices):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("--methods", nargs="+", default=["ksvd", "mca", "adaptive"])
+    parser.add_argument("--methods", nargs="+", default=["ksvd", "mca"])
     arguments = parser.parse_args()
     sets = defaultdict(list)
     for name, *case in cases(arguments.data):
