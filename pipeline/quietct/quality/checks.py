@@ -19,7 +19,7 @@ IMAGE_CHECKS: tuple[Check, ...] = ("anatomy_removed", "hu_shift")
 LEAK_LIMIT = 0.9
 # Streaks give finds of up to 3 in default results of real scans, and up to 6 at strength 2.
 FIND_LIMIT = 5.5
-MOST_FINDS, SAME_SLICES = 12, 16
+MOST_FINDS, SAME_SLICES = 12, 4
 SHIFT_LIMITS_HU = {"lung": 3.0, "fat": 1.0, "soft": 1.0, "bone": 3.0}
 # A shift must pass its limit by this many standard errors.
 SHIFT_ERRORS = 4.0
