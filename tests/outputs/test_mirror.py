@@ -28,6 +28,7 @@ from tests import manual
 from tests.sources.making import body, enhanced, save, series
 from tests.sources.test_volumes import (
     OBLIQUE,
+    emission,
     labels,
     save_bioformats,
     save_itk,
@@ -236,6 +237,29 @@ def test_it_is_added_later_repaired_and_follows_the_settings(tmp_path, source, c
     save_nifti(path, ct(1))
     run()
     assert_array_equal(quietct.read(copy), np.rint(denoised(ct(1))))
+
+
+def test_each_name_follows_its_source_through_swaps_and_copies(tmp_path, source, copy, run):
+    expected = [np.rint(denoised(ct(seed))) for seed in range(3)]
+    # Only a file whose scan changes is written again.
+    before = {}
+    for seeds in ((0, 1, 2), (1, 0, 2), (1, 0, 0), (1, 0, 2), (2, 2, 1)):
+        for name, seed in (now := dict(zip("abc", seeds, strict=True))).items() - before.items():
+            save_nifti(source / f"{name}.nii", ct(seed))
+        before = now
+        run()
+        for name, seed in now.items():
+            assert_array_equal(nibabel.load(copy / f"{name}.nii").get_fdata().T, expected[seed])
+        out = locate(tmp_path / "out")
+        assert not any(damaged_exports(ResultPaths(out, name)) for name in result_names(out))
+
+
+def test_a_volume_that_was_taken_anyway_becomes_a_copy_again(source, copy, run):
+    save_nifti(source / "ct.nii", ct())
+    save_nifti(source / "pet.nii", emission())
+    for taken in (False, True, False, True):
+        run(copy_rest=True, all_volumes=taken)
+        assert (files(copy)["pet.nii"] != files(source)["pet.nii"]) == taken
 
 
 def test_no_file_of_the_user_s_is_replaced(source, copy, run):

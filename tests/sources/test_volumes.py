@@ -292,6 +292,14 @@ def emission(seed=0):
     return gaussian_filter(np.random.default_rng(seed).poisson(activity).astype("f4"), 0.8)
 
 
+def test_a_store_in_a_zip_is_named_and_a_percent_sign_is_no_pattern(tmp_path):
+    store = save_zarr(tmp_path / "a.zarr", body())
+    found = discover([shutil.make_archive(tmp_path / "a", "zip", store)])
+    assert any("inside a zip" in one.reason and one.cause is Cause.VOLUME for one in found.skipped)
+    quietct.write(quietct.read(store), tmp_path / "25% dose.nhdr")
+    assert_array_equal(quietct.read(tmp_path / "25% dose.nhdr"), body())
+
+
 def even_uptake(counts, blur):
     """A PET with no hot spot."""
     activity = counts * np.where(body() > -500, 1, 0.01)

@@ -76,7 +76,8 @@ class Exporter(Protocol):
 class ExportRecord(pydantic.BaseModel, frozen=True):
     """What an export was made from, and its files' checksums, by their paths from OUT.
 
-    `stamp` is the source's. Where it is empty, the stamp in the result's plan holds.
+    `stamp` is the source's. Where it is empty, the stamp in the result's plan holds. `places` is a
+    hash of the targets outside OUT, which move when the source is renamed or copied.
     """
 
     format_version: Literal[1] = 1
@@ -84,6 +85,7 @@ class ExportRecord(pydantic.BaseModel, frozen=True):
     files: Checksums = {}
     stamp: str = ""
     fingerprint: str = ""
+    places: str = ""
     finished: bool = True
 
 
@@ -161,13 +163,16 @@ def finish_export(
         files={path.removeprefix(inside): checksum for path, checksum in files.items()},
         stamp=job.scan.stamp,
         fingerprint=fingerprint,
+        places=_places(exporter, job, name),
     )
     _write_record(exporter, ResultPaths(job.out, name), record)
 
 
-def forget_export(exporter: Exporter, paths: ResultPaths) -> None:
-    """Say that an export's files have been replaced by another result's."""
-    remove(_record_file(exporter, paths))
+def forget_export(exporter: Exporter, paths: ResultPaths, written: Checksums) -> None:
+    """Drop the record of an export if any of its files has been `written` over."""
+    record = read_record(exporter, paths)
+    if record and any(record.files.get(name, new) != new for name, new in written.items()):
+        remove(_record_file(exporter, paths))
 
 
 def damaged_exports(paths: ResultPaths) -> dict[str, str]:
@@ -218,7 +223,12 @@ def remove_exports(paths: ResultPaths) -> None:
 
 def _is_finished(exporter: Exporter, record: ExportRecord, job: "Job", name: str) -> bool:
     same_options = find_exporter(exporter.kind, record.options) == exporter
-    return record.finished and same_options and exporter.is_whole(job, name)
+    same_places = record.places == _places(exporter, job, name)
+    return record.finished and same_options and same_places and exporter.is_whole(job, name)
+
+
+def _places(exporter: Exporter, job: "Job", name: str) -> str:
+    return digest(*map(str, exporter.targets(job, name))) if exporter.outside_out else ""
 
 
 def _was_replaced(exporter: Exporter, record: ExportRecord) -> bool:

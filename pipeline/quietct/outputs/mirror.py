@@ -18,7 +18,7 @@ from upath import UPath
 from quietct.dtypes import Floats
 from quietct.errors import InputError
 from quietct.outputs.derivation import SERIES_OFFSET, Derivation
-from quietct.outputs.exporter import Checksums, Exporter, find_exporter, forget_export
+from quietct.outputs.exporter import Checksums, Exporter, find_exporter
 from quietct.outputs.manifest import ROOT_FILE
 from quietct.outputs.mirror_tree import MirrorTree
 from quietct.outputs.paths import ResultPaths
@@ -58,7 +58,7 @@ class Mirror(Exporter):
     keep_private: bool = False
 
     def tree(self, out: UPath) -> MirrorTree:
-        return MirrorTree(locate(self.mirror), self.mirror_base, out)
+        return MirrorTree(locate(self.mirror), self.mirror_base, out, self)
 
     def refusal(self, scan: Scan) -> str | None:
         if not f"{scan.source}/".startswith(f"{self.mirror_base}/" if self.mirror_base else ""):
@@ -96,10 +96,7 @@ class Mirror(Exporter):
             else:
                 places = _stage_volumes(job, tree, result, slices, folder)
             for place, files in places:
-                checksums, displaced = tree.put(place, files, result.name)
-                written |= checksums
-                for name in displaced - set(_names_in_file(job).values()):
-                    forget_export(self, ResultPaths(job.out, name))
+                written |= tree.put(place, files, result.name)
         return written
 
     @property

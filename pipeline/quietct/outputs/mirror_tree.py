@@ -20,8 +20,9 @@ import pydantic
 from upath import UPath
 
 from quietct.errors import InputError
+from quietct.outputs.exporter import Checksums, Exporter, forget_export
 from quietct.outputs.manifest import file_checksum
-from quietct.outputs.paths import StatePaths
+from quietct.outputs.paths import ResultPaths, StatePaths
 from quietct.outputs.volume_files import copy_file, staged
 from quietct.parallel import thread_map
 from quietct.sources.files import SourceFile, locate_source, open_stored
@@ -33,6 +34,7 @@ from quietct.storage import (
     locate,
     make_folder,
     read_file,
+    remove,
     remove_partial_files,
     write_file,
 )
@@ -56,6 +58,7 @@ class MirrorTree:
     root: UPath
     base: str
     out: UPath
+    exporter: Exporter
 
     def target(self, file: SourceFile) -> UPath:
         """A zip is a folder here, named without `.zip` unless its source has such a one too."""
@@ -74,13 +77,11 @@ class MirrorTree:
             raise InputError(f"the mirror {self.root} cannot be made: {error.strerror}") from error
         return [self.root]
 
-    def put(
-        self, place: UPath, files: Mapping[UPath, Path], owner: str
-    ) -> tuple[dict[str, str], set[str]]:
+    def put(self, place: UPath, files: Mapping[UPath, Path], owner: str) -> Checksums:
         """Copy local files to their targets, in order, or none if any would replace a foreign one.
 
         Claims are kept by `place`: the file, or the folder of a series. Returns the targets'
-        checksums, and the other owners whose files those were.
+        checksums. A result whose files those were no longer counts as mirrored.
         """
         checksums = {str(to): file_checksum(UPath(file)) or "" for to, file in files.items()}
         found = {target: _checksum_of(target) for target in files}
@@ -94,13 +95,15 @@ class MirrorTree:
             make_folder(folder, private=True)
         name = f"{owner}.{digest(checksums)}.json"
         write_file(self._folder(place) / name, claim.model_dump_json().encode(), private=True)
+        for other in {one.owner for one in claims if not one.owner.startswith(_COPY)} - {owner}:
+            forget_export(self.exporter, ResultPaths(self.out, other), checksums)
         for target, file in files.items():
             if found[target] != checksums[str(target)]:
                 try:
                     copy_file(file, target)
                 except (FileExistsError, NotADirectoryError):
                     raise _foreign(target.parent) from None
-        return checksums, {c.owner for c in claims if c.files.keys() & checksums} - {owner}
+        return checksums
 
     def copy_the_rest(
         self, set_aside: Iterable[Skipped], is_in_share: Callable[[str], bool]
@@ -121,8 +124,10 @@ class MirrorTree:
 
     def _copy(self, file: SourceFile) -> Failed | None:
         target, owner = self.target(file), _COPY + digest(*file)
-        copied = any(name.startswith(owner) for name in list_names(self._folder(target)))
-        if copied and target.exists() and target.stat().st_size == file.size:
+        # With another owner's claim beside it, what is there may be a denoised file of that size.
+        claims = list_names(self._folder(target))
+        others = [name for name in claims if not name.startswith(owner)]
+        if claims and not others and target.exists() and target.stat().st_size == file.size:
             return None
         try:
             with staged() as folder, open_stored(file) as source:
@@ -131,6 +136,8 @@ class MirrorTree:
                 self.put(target, {target: folder / "copy"}, owner)
         except InputError as error:
             return Failed(str(file), f"{file}: cannot be copied to the mirror: {error}")
+        for name in others:
+            remove(self._folder(target) / name)
         return None
 
     def _folder(self, place: UPath) -> UPath:

@@ -14,7 +14,7 @@ from quietct.sources.formats import FORMATS, recognise
 from quietct.sources.hints import Hints
 from quietct.sources.limits import MAX_ZIP_ENTRY_BYTES, check_bytes
 from quietct.sources.scan import Scan
-from quietct.sources.walking import Entry, Store, Stray
+from quietct.sources.walking import ZARR_MARKS, Entry, Store, Stray
 
 if TYPE_CHECKING:
     from quietct.sources.formats.tiff import SliceFile
@@ -89,6 +89,8 @@ def _survey_file(file: SourceFile, hints: Hints) -> Sequence[Surveyed]:
             raise SetAside(reason, Cause.VOLUME)
     if file.size == _ANALYZE_BYTES and str(file).lower().endswith(".hdr"):
         raise SetAside("the header of an Analyze volume; convert it to one .nii file", Cause.VOLUME)
+    if file.member and file.member.rpartition("/")[2] in ZARR_MARKS:
+        raise SetAside("a zarr store inside a zip; unpack it first", Cause.VOLUME)
     reason = "in no format that quietct reads" if head else "an empty file"
     # What is left of a file that was cut before its mark, or was never filled in.
     if head and not any(head[:128]) and (len(head) < 132 or not any(head)):

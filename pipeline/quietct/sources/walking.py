@@ -19,7 +19,7 @@ from quietct.sources.files import (
 )
 from quietct.sources.findings import OWN_OUTPUT, Cause, Failed, Skipped
 
-_ZARR_MARKS = {"zarr.json", ".zgroup", ".zarray"}
+ZARR_MARKS = {"zarr.json", ".zgroup", ".zarray"}
 # Our records, and folders that systems keep for themselves, often unreadable or full of old copies.
 _PASSED_OVER = {
     ".quietct", ".git", ".snapshot", ".Trashes", "$RECYCLE.BIN", "System Volume Information",
@@ -83,7 +83,7 @@ def walk(roots: Collection[str], exclude: Collection[str]) -> Iterator[Entry]:
 def list_folder(folder: str) -> tuple[list[Entry], list[str]]:
     """What lies in a folder itself, and the folders in it that are worth entering."""
     files, folders, names = (_list_remote if is_remote(folder) else _list_local)(folder)
-    if names & _ZARR_MARKS:
+    if names & ZARR_MARKS:
         return [Store(folder)], []
     if folder.endswith(".ome.zarr") and "quietct" in names:
         return [Skipped(folder, "an unfinished result of quietct")], []
@@ -94,7 +94,7 @@ def list_folder(folder: str) -> tuple[list[Entry], list[str]]:
 
 def is_store(folder: str) -> bool:
     filesystem, path = filesystem_of(folder)
-    return any(filesystem.isfile(f"{path}/{name}") for name in _ZARR_MARKS)
+    return any(filesystem.isfile(f"{path}/{name}") for name in ZARR_MARKS)
 
 
 def files_at(url: str) -> Iterator[SourceFile]:

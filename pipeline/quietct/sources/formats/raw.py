@@ -2,6 +2,7 @@
 
 import io
 import posixpath
+import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -97,7 +98,7 @@ class RawFile(VolumeFile):
     def _detach(self, name: str) -> None:
         """Take the voxels from the file `name` beside the header."""
         path = posixpath.normpath(name.replace("\\", "/"))
-        if name.split()[0] == "LIST" or ("%" in name and " " in name):
+        if name.split()[0] == "LIST" or re.search(r"%\d*[di].* \d+ +\d+", name):
             raise Damaged("spreads its voxels over many files; save it as one")
         if path.startswith(("/", "../")) or ":" in path:
             raise Damaged(f"keeps its voxels in another folder ({name}); save it as one file")
