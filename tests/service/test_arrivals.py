@@ -1,15 +1,17 @@
 """From files that arrive to series in the PACS: repeats, revisions, corrections and old scans."""
 
+import io
 import os
 import shutil
 import threading
 import time
+import zipfile
 
 import numpy as np
 import pydicom
 import pytest
 from click.testing import CliRunner
-from pydicom.uid import RLELossless, generate_uid
+from pydicom.uid import DeflatedExplicitVRLittleEndian, RLELossless, generate_uid
 
 import quietct
 from quietct.sources.findings import Failed
@@ -168,9 +170,35 @@ def test_a_correction_that_is_still_arriving_holds_the_wrong_one(served, pacs, t
     assert [image.PatientID for image in served.at_rest().pacs.images] == ["RIGHT"] * 6
 
 
-def test_a_correction_in_another_encoding_is_found_once_it_settles(served, pacs, tmp_path):
+@pytest.mark.parametrize("form", ["rle", "deflated", "zip", "rle first"])
+def test_a_recoded_correction_holds_the_wrong_one_before_it_settles(served, pacs, tmp_path, form):
+    files = series(tmp_path / "ct", AcquisitionTime="101500")
+    wrong, right = edited(files), edited(files, PatientID="RIGHT", SeriesInstanceUID="2.25.1")
+    for image in {"rle": right, "rle first": wrong}.get(form, ()):
+        image.compress(RLELossless)
+    for image in right if form == "deflated" else ():
+        image.file_meta.TransferSyntaxUID = DeflatedExplicitVRLittleEndian
+    pacs.stop()
+    served.start().send([*wrong, *series(tmp_path / "other", 2, AcquisitionTime="101500")])
+    served.at_rest(deliveries=2).restart(settle=1000)
+    if form == "zip":
+        with zipfile.ZipFile(tmp_path / "ct.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+            for image in right:
+                image.save_as(content := io.BytesIO())
+                archive.writestr(f"{image.InstanceNumber}.dcm", content.getvalue())
+        (tmp_path / "ct.zip").rename(served.inbox / "ct.zip")
+        served.has_looked()
+    else:
+        served.send(right[:1])
+    assert served.metric("attention", kind="held") == 1
+    pacs.start()
+    served.until(lambda: not served.metric("deliveries_waiting"))
+    assert [image.SeriesNumber for image in pacs.images] == [1002] * 4
+
+
+def test_a_correction_with_other_times_too_is_found_once_it_settles(served, pacs, tmp_path):
     files = series(tmp_path / "ct")
-    right = edited(files, PatientID="RIGHT", SeriesInstanceUID="2.25.1")
+    right = edited(files, PatientID="RIGHT", SeriesInstanceUID="2.25.1", AcquisitionTime="0900")
     for image in right:
         image.compress(RLELossless)
     pacs.stop()

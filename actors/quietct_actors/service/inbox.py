@@ -6,28 +6,40 @@ Its table lies in the machine's index. If that is lost, the files' headers are r
 import os
 import time
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from quietct.sources.files import SourceFile
 from quietct_actors.service.labels import Labeller
-from quietct_actors.service.reading import BROKEN, NO_SERIES, STRAY, Content, Landed, read_labels
-from quietct_actors.service.state.events import Arrived, Changed
+from quietct_actors.service.reading import (
+    BROKEN,
+    NO_SERIES,
+    STRAY,
+    Content,
+    Landed,
+    read_contents,
+    read_hu_hash,
+    read_labels,
+    slices_by_spot,
+)
+from quietct_actors.service.state.events import Arrived, Changed, Twin
 from quietct_actors.service.state.machine import Machine
 
 _SCHEMA = (
     """CREATE TABLE IF NOT EXISTS files (
         folder BLOB, name BLOB, key TEXT, root BLOB, size INTEGER, stamp TEXT, inode TEXT,
-        pixels TEXT, UNIQUE (folder, name, key)
+        pixels TEXT, spot TEXT, UNIQUE (folder, name, key)
     )""",
     "CREATE INDEX IF NOT EXISTS files_by_key ON files (key, inode)",
     "CREATE INDEX IF NOT EXISTS files_by_pixels ON files (pixels) WHERE pixels IS NOT NULL",
+    "CREATE INDEX IF NOT EXISTS files_by_spot ON files (spot)",
     "CREATE TABLE IF NOT EXISTS listed (folder BLOB PRIMARY KEY, root BLOB, since REAL)",
 )
 _IS_ODD = f"(key = '{STRAY}' OR key GLOB '{BROKEN}*')"
 # Each correction is found from the one before, so the last few twins are enough.
 MOST_TWINS = 8
-_MOST_HEADERS_KEPT = 20_000
+_MOST_HEADERS_KEPT, _MOST_PAIRS_KEPT = 20_000, 2000
 
 
 class OddFile(NamedTuple):
@@ -44,6 +56,7 @@ class Inbox:
         self.machine, self._labeller, self._run = machine, labeller, machine.run
         # Headers are kept from a file's arrival until its series settles, to be read only once.
         self._headers: dict[tuple[str, SourceFile], list[Content]] = {}
+        self._compared: set[frozenset[str]] = set()
         for statement in _SCHEMA:
             self._run(statement)
 
@@ -83,6 +96,8 @@ class Inbox:
             self._report_changes(changed - arrived, arrival.root)
         for key in known:
             for one in by_key[key]:
+                if key in arrived and arrival.source != "old":
+                    self._report_recoded_twins(key, one.contents[key])
                 self._headers[key, one.file] = one.contents[key]
         if len(self._headers) > _MOST_HEADERS_KEPT:
             self._headers.clear()
@@ -157,12 +172,39 @@ class Inbox:
         rows = (row for one in landed for row in self._run(query, one.pixels, key, MOST_TWINS))
         return tuple(sorted({twin for (twin,) in rows}))
 
+    def _report_recoded_twins(self, key: str, contents: list[Content]) -> None:
+        """Find a correction in other bytes before it settles, while the wrong result could leave.
+
+        One slice is decoded for each series that is under way and was scanned at the same spot.
+        """
+        query = """SELECT key, folder, name, size, stamp FROM files CROSS JOIN tags USING (key)
+            WHERE spot = ? AND key != ? AND tag = 'under way' ORDER BY files.rowid DESC LIMIT ?"""
+        if len(self._compared) > _MOST_PAIRS_KEPT:
+            self._compared.clear()
+        for spot, ours in slices_by_spot(contents).items():
+            for other, *row in self._run(query, spot, key, MOST_TWINS):
+                if (pair := frozenset((key, other))) in self._compared:
+                    continue
+                pixels = theirs = None
+                # Whatever keeps a slice from being read is dealt with when its series settles.
+                with suppress(Exception):
+                    if pixels := read_hu_hash(ours):
+                        slices = slices_by_spot(read_contents(_file(*row))[other])
+                        theirs = read_hu_hash(slices[spot])
+                if not theirs:
+                    continue
+                if pixels == theirs and (series := self.machine.get(key)).labels:
+                    self.machine.report(other, Twin(key, series.labels, series.arrived_at))
+                self._compared.add(pair)
+
     def _put(self, landed: Landed, root: str) -> set[str]:
         """Returns the series that this makes a difference to."""
         file, touched = landed.file, self._drop(landed.file.url)
-        for key in landed.contents:
-            row = key, os.fsencode(root), file.size, file.stamp, landed.inode, landed.pixels
-            self._run("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *_place(file.url), *row)
+        for key, contents in landed.contents.items():
+            spots = list(slices_by_spot(contents))
+            row = *_place(file.url), key, os.fsencode(root), file.size, file.stamp, landed.inode
+            likeness = landed.pixels, spots[len(spots) // 2] if spots else None
+            self._run("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *row, *likeness)
         return touched | self._with_neighbours(landed.contents.keys(), file.url)
 
     def _drop(self, path: str) -> set[str]:
@@ -190,7 +232,11 @@ class Inbox:
 
     def _files(self, condition: str, *values: object) -> list[SourceFile]:
         rows = self._run(f"SELECT folder, name, size, stamp FROM files WHERE {condition}", *values)
-        return [SourceFile(os.fsdecode(b"/".join(row[:2])), None, *row[2:]) for row in rows]
+        return [_file(*row) for row in rows]
+
+
+def _file(folder: bytes, name: bytes, size: int, stamp: str) -> SourceFile:
+    return SourceFile(os.fsdecode(folder + b"/" + name), None, size, stamp)
 
 
 def _place(path: str) -> tuple[bytes, bytes]:

@@ -7,13 +7,16 @@ from typing import NamedTuple
 
 import pydicom
 
+from quietct.dtypes import Floats, Mask
 from quietct.engine.faults import is_of_storage
 from quietct.errors import InputError
+from quietct.outputs.manifest import checksum
 from quietct.sources.catalogue import judge_stray, name_pattern
-from quietct.sources.dicom.header import Header
+from quietct.sources.dicom.header import Header, Slice
+from quietct.sources.dicom.pixels import read_planes
 from quietct.sources.files import SourceFile, opened
 from quietct.sources.findings import Failed, digest
-from quietct.sources.scan import Scan
+from quietct.sources.scan import Plane, Scan
 from quietct.sources.survey import ZipSource, survey
 from quietct.sources.walking import Stray, zip_members
 from quietct_actors.service.labels import Labeller
@@ -101,6 +104,23 @@ def read_dataset(file: SourceFile) -> pydicom.Dataset:
             if is_of_storage(error) and getattr(error, "errno", None):
                 raise
             raise InputError(f"{file}: has a damaged header") from error
+
+
+def slices_by_spot(contents: Iterable[Content]) -> dict[str, Slice]:
+    """A spot is a hash of where and when a slice was scanned, which no correction changes."""
+    slices = (one for header in contents if isinstance(header, Header) for one in header.slices)
+    return {digest(one.origin_mm, one.time)[:16]: one for one in slices}
+
+
+def hu_hash(hu: Floats, padding: Mask) -> str | None:
+    """What every lossless encoding of a slice shares. A blank one has none."""
+    real = hu[~padding]
+    return checksum(hu.tobytes()) if real.size and real.min() < real.max() else None
+
+
+def read_hu_hash(one: Slice) -> str | None:
+    [image] = read_planes([Plane(one.file, one.frame, one.rescale, one.stored)])
+    return hu_hash(*image)
 
 
 def _judged(stray: Stray, slices: Collection[tuple[bytes, bytes]]) -> object:

@@ -7,7 +7,6 @@ from functools import cache, partial
 from typing import Self
 
 from quietct.errors import InputError
-from quietct.outputs.manifest import checksum
 from quietct.sources.dicom.header import Header
 from quietct.sources.dicom.pixels import pixel_digest
 from quietct.sources.dicom.stacking import stack_series
@@ -17,7 +16,7 @@ from quietct.sources.geometry import Vector
 from quietct.sources.scan import Scan
 from quietct_actors.service.engine_link import Results, failure_key, job_key
 from quietct_actors.service.inbox import MOST_TWINS
-from quietct_actors.service.reading import Content
+from quietct_actors.service.reading import Content, hu_hash
 from quietct_actors.service.rules import Route, Routing
 from quietct_actors.service.state.events import Found, Settled
 from quietct_actors.service.state.machine import Machine
@@ -127,7 +126,5 @@ def _pixels_at(scan: Scan, origin_mm: Vector) -> str:
     with suppress(InputError):
         if origin_mm in scan.geometry.origins_mm:
             z = scan.geometry.origins_mm.index(origin_mm)
-            hu, padding = scan.read(range(z, z + 1))
-            if (real := hu[~padding]).size and real.min() < real.max():
-                return checksum(hu.tobytes())
+            return hu_hash(*scan.read(range(z, z + 1))) or scan.identity
     return scan.identity
