@@ -235,6 +235,20 @@ def test_in_a_folder_the_last_to_land_holds(served, pacs, tmp_path, names, stopp
     assert [image.PatientID for image in served.restart().at_rest().pacs.images] == [last] * 4
 
 
+@pytest.mark.parametrize("watched", [False, True])
+def test_a_series_uid_for_each_slice_sends_no_lone_slices(served, pacs, tmp_path, watched):
+    files = series(tmp_path / "ct")
+    images = [edited([file], SeriesInstanceUID=generate_uid())[0] for file in files]
+    served.start(settle=1000)
+    for image in images if watched else ():
+        image.save_as(served.inbox / f"{image.InstanceNumber}.dcm")
+    served.send([*series(tmp_path / "lone", 2, slices=1), *([] if watched else images)])
+    alerts = served.restart().at_rest().status()["alerts"]
+    assert ["series UID of its own" in one["message"] for one in alerts] == [True] * 4
+    served.send(files)
+    assert (served.at_rest().denoised(), sizes(pacs)) == ([2, 1], [1, 4])
+
+
 def test_of_two_old_copies_under_two_patients_neither_is_backfilled(served, pacs, tmp_path):
     for image in edited(series(served.inbox / "a"), PatientID="OTHER"):
         image.save_as(served.inbox / f"{image.InstanceNumber}.dcm")

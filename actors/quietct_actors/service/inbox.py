@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from quietct.sources.dicom.header import Header
+from quietct.sources.dicom.lone_slices import FEWEST_SLICES
 from quietct.sources.files import SourceFile
 from quietct_actors.service.labels import Labeller
 from quietct_actors.service.reading import (
@@ -29,11 +31,12 @@ from quietct_actors.service.state.machine import Machine
 _SCHEMA = (
     """CREATE TABLE IF NOT EXISTS files (
         folder BLOB, name BLOB, key TEXT, root BLOB, size INTEGER, stamp TEXT, inode TEXT,
-        pixels TEXT, spot TEXT, UNIQUE (folder, name, key)
+        pixels TEXT, spot TEXT, family TEXT, UNIQUE (folder, name, key)
     )""",
     "CREATE INDEX IF NOT EXISTS files_by_key ON files (key, inode)",
     "CREATE INDEX IF NOT EXISTS files_by_pixels ON files (pixels) WHERE pixels IS NOT NULL",
     "CREATE INDEX IF NOT EXISTS files_by_spot ON files (spot)",
+    "CREATE INDEX IF NOT EXISTS files_by_family ON files (family, key, spot)",
     "CREATE TABLE IF NOT EXISTS listed (folder BLOB PRIMARY KEY, root BLOB, since REAL)",
 )
 _IS_ODD = f"(key = '{STRAY}' OR key GLOB '{BROKEN}*')"
@@ -144,6 +147,15 @@ class Inbox:
                 if key in self._neighbours(file.url):
                     yield OddFile(file, is_broken)
 
+    def is_scattered(self, key: str) -> bool:
+        """Whether a series is one of several lone slices that only their UIDs keep apart."""
+        ours = self._run("SELECT DISTINCT spot, family FROM files WHERE key = ? LIMIT 2", key)
+        if len(ours) != 1:
+            return False
+        query = """SELECT DISTINCT min(spot) FROM files WHERE family = ?
+            GROUP BY key HAVING min(spot) = max(spot) LIMIT ?"""
+        return len(self._run(query, ours[0][1], FEWEST_SLICES)) == FEWEST_SLICES
+
     def is_listed(self, folder: str, since: float) -> bool:
         """Whether every file that was in a folder at the time `since` has been noted."""
         query = "SELECT 1 FROM listed WHERE folder = ? AND since = ?"
@@ -202,9 +214,11 @@ class Inbox:
         file, touched = landed.file, self._drop(landed.file.url)
         for key, contents in landed.contents.items():
             spots = list(slices_by_spot(contents))
+            spot = spots[len(spots) // 2] if spots else None
             row = *_place(file.url), key, os.fsencode(root), file.size, file.stamp, landed.inode
-            likeness = landed.pixels, spots[len(spots) // 2] if spots else None
-            self._run("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", *row, *likeness)
+            family = next((h.family for h in contents if isinstance(h, Header)), None)
+            likeness = landed.pixels, spot, family if len(spots) == 1 else None
+            self._run("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row, *likeness)
         return touched | self._with_neighbours(landed.contents.keys(), file.url)
 
     def _drop(self, path: str) -> set[str]:

@@ -136,7 +136,8 @@ class Intake(Loop):
         is_chosen = self._backfill and not series.versions and self._backfill.matches(series)
         event = stacked.settled(series, self._settings, self._link.results, bool(is_chosen))
         twins = set(stacked.twins(series, event, self._machine)) - {key}
-        series = self._machine.report(key, replace(event, twins=tuple(sorted(twins))))
+        event = replace(event, twins=tuple(sorted(twins)), scattered=self._inbox.is_scattered(key))
+        series = self._machine.report(key, event)
         for failed in stacked.failed:
             if failure_key(failed) in series.failures:
                 self._link.refuse(failed)

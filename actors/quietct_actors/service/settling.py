@@ -73,6 +73,7 @@ class Stacked:
             lacks_images=self.lies_by_a_broken_file or not series.missed <= self.instances,
             place=common_source(self.files) if self.files else "",
             backfill=redo,
+            scattered=series.scattered,
         )
 
     def twins(self, series: Series, event: Settled, machine: Machine) -> Iterator[str]:

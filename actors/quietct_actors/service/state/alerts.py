@@ -14,6 +14,8 @@ HOLDS: dict[Hold, str] = {
     "corrected": f"{_CORRECTED}. If it is the right one, release it with `quietct resend --to`",
     "cut": "images are missing: its sender broke off, or one was refused or is damaged. "
     "Send the series again, or release it with `quietct resend`",
+    "scattered": "each slice of its scan has a series UID of its own. "
+    "Send them as one series, or give their folder to `quietct denoise`",
     "late_slice": "a slice came after its siblings were gone. Send the whole series again",
     "check": "a check on the image failed",
 }

@@ -84,6 +84,7 @@ class Settled:
     """What the files held at the series' `turn`. `failures` are the keys of what is unreadable.
 
     `lacks_images` says that one that was missed is still absent, or that a file is damaged.
+    `scattered` says that this is one slice of a scan whose slices each have a series UID.
     """
 
     turn: int
@@ -94,6 +95,7 @@ class Settled:
     twins: tuple[str, ...] = ()
     place: str = ""
     backfill: bool = False
+    scattered: bool = False
 
 
 @dataclass(frozen=True)

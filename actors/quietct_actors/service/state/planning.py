@@ -15,6 +15,7 @@ def take_stock(series: Series, event: e.Settled, now: float) -> Actions:
     """Bring a series' versions and results in line with what its files now hold."""
     was_arriving, series.settling, series.arriving = series.arriving, False, False
     series.lacks_images, series.place = event.lacks_images, event.place or series.place
+    series.scattered = event.scattered
     if not event.lacks_images:
         series.missed.clear()
     if event.backfill:
@@ -143,7 +144,7 @@ def _start(series: Series, version: Version, result: Result, found: e.Found) -> 
         return
     if not result.export:
         result.revision, result.slot = _free_numbers(series, version)
-        result.incomplete = series.is_cut or version.late
+        result.incomplete = series.is_cut or series.scattered or version.late
     for other in series.versions:
         if other is not version and other.is_taken and other.stack.images & version.stack.images:
             other.replaced, other.stack = True, replace(other.stack, images=frozenset())

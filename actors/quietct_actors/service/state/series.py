@@ -12,7 +12,7 @@ from typing import Literal
 # Where the last image came from. `old` ones lay in a watched folder before it was first watched.
 Source = Literal["dicom", "folder", "pull", "old"]
 # Why a result may not leave until the cause is gone or a person releases it.
-Hold = Literal["corrected", "cut", "late_slice", "check"]
+Hold = Literal["corrected", "cut", "scattered", "late_slice", "check"]
 # Which retention a series' received files fall under.
 Ending = Literal["done", "aside", "failed"]
 
@@ -189,6 +189,8 @@ class Series:
     cut_at: float | None = None
     missed: set[str] = field(default_factory=set)
     lacks_images: bool = False
+    # It is one slice of a scan whose other slices each came as a series too.
+    scattered: bool = False
 
     # Series that hold the same pixels under another patient or study, and when each last arrived.
     twins: dict[str, float] = field(default_factory=dict)
@@ -229,6 +231,7 @@ class Series:
         causes: dict[Hold, bool] = {
             "corrected": self.is_corrected or bool(is_in_doubt),
             "cut": self.is_cut,
+            "scattered": self.scattered,
             "late_slice": version.late,
             "check": bool(result.failed_checks),
         }

@@ -11,7 +11,7 @@ from quietct.sources.dicom.stacking import stack_series
 from quietct.sources.findings import Failed, Skipped
 from quietct.sources.scan import Scan
 
-_FEWEST_SLICES = 3
+FEWEST_SLICES = 3
 # A few slices may be missing. Single slices of different patients have no common step at all.
 _EVEN_SHARE = 0.8
 
@@ -23,7 +23,7 @@ def stack_headers(
     series: dict[str, list[Header]] = {}
     for header in headers:
         series.setdefault(header.key, []).append(header)
-    if len(series) >= _FEWEST_SLICES:
+    if len(series) >= FEWEST_SLICES:
         together = [header._replace(key=min(series)) for header in headers]
         for found in stack_series(together, pixel_digest):
             if isinstance(found, Scan) and _is_even(found):
@@ -38,7 +38,7 @@ def stack_headers(
 
 def _is_even(scan: Scan) -> bool:
     steps = np.diff(scan.geometry.origins_mm, axis=0)
-    if len(steps) < _FEWEST_SLICES - 1:
+    if len(steps) < FEWEST_SLICES - 1:
         return False
     usual = np.median(steps, axis=0)
     alike = np.linalg.norm(steps - usual, axis=1) <= max(0.11, 0.02 * np.linalg.norm(usual))
