@@ -352,6 +352,16 @@ def test_what_was_acknowledged_outlasts_a_restart_and_the_index(served, pacs, tm
     assert sizes(pacs) == [4]
 
 
+def test_a_stop_cuts_every_series_of_a_sender_that_interleaves_them(served, pacs, tmp_path):
+    a, b, c = (edited(series(tmp_path / str(number), number)) for number in (1, 2, 3))
+    with associated(served.start().port, a) as association:
+        for image in (*a[:2], *b[:2], *c[:2], a[2]):
+            association.send_c_store(image)
+        served.stop()
+    alerts = served.start().at_rest().alerts()
+    assert ([kind for kind, _ in alerts], pacs.images) == (["held"] * 3, [])
+
+
 def test_a_file_removed_from_the_spool_is_not_waited_for(served, tmp_path):
     files = series(tmp_path / "ct", slices=6)
     served.start(gap_settle=1000).send([*files[:2], *files[3:]])

@@ -202,8 +202,11 @@ class Receiver:
 
     def _turn_to(self, visit: _Visit, key: str) -> None:
         if key != visit.current:
-            visit.interleaved |= key in visit.stored
-            if visit.current in visit.stored and not visit.interleaved:
+            if key in visit.stored and not visit.interleaved:
+                for earlier in visit.stored:
+                    self._machine.report(earlier, events.MovedOn(visit.id, for_good=False))
+                visit.interleaved = True
+            elif visit.current in visit.stored and not visit.interleaved:
                 self._machine.report(str(visit.current), events.MovedOn(visit.id))
             visit.current = key
             if len(self._last_series) >= _MOST_SENDERS_KEPT:

@@ -46,9 +46,10 @@ class Missed:
 
 @dataclass(frozen=True)
 class MovedOn:
-    """An association has gone on to another series."""
+    """An association has gone on to another series. It is not `for_good` if it interleaves them."""
 
     association: str
+    for_good: bool = True
 
 
 @dataclass(frozen=True)

@@ -54,9 +54,9 @@ def _apply(series: Series, event: Event, now: float) -> Actions:
         case e.Missed():
             if series.arriving:
                 _cut(series, now)
-        case e.MovedOn(association):
+        case e.MovedOn(association, for_good):
             if association in series.connections:
-                series.connections[association].moved_on = True
+                series.connections[association].moved_on = for_good
         case e.Disconnected(association, finished, files):
             _disconnect(series, association, finished, files, now)
             yield from _reopen(series, "settle")
