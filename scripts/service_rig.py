@@ -119,6 +119,8 @@ class Served:
 class Service(Served):
     """The real command, with real Ray. Use it as a context manager, after `configure`."""
 
+    command = QUIETCT
+
     def __enter__(self):
         return self.start()
 
@@ -128,7 +130,7 @@ class Service(Served):
 
     def start(self, *options, ready=True):
         with (self.folder / "log").open("a") as log:
-            command = [*QUIETCT, "serve", "--config", self.config, *options]
+            command = [*self.command, "serve", "--config", self.config, *options]
             self.process = subprocess.Popen(command, stderr=log, start_new_session=True)
         self.until(lambda: self.get("/readyz" if ready else "/healthz")[0] == 200)
         return self

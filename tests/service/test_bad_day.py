@@ -4,6 +4,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -23,6 +24,12 @@ pytestmark = pytest.mark.slow
     GAP, PRIVATE, EMPTY_FILE, REFUSED, LONG_A, LONG_B,
 ) = range(1, 14)  # fmt: skip
 JAPANESE = {"SpecificCharacterSet": ["", "ISO 2022 IR 87"]}
+WITH_SHORT_DELAYS = """
+from quietct_actors.cli import main
+from quietct_actors.service.state import policy
+policy.RETRY_DELAYS_S, policy.PARKED_DELAYS_S = (0.1, 0.5), (1.0,)
+main()
+"""
 
 
 def rewritten(files, folder, **attributes):
@@ -92,6 +99,7 @@ def test_no_wrong_patient_and_no_half_series_reaches_the_pacs(tmp_path, program)
         return not any(map(service.metric, ("settling_series", "queued_scans")))
 
     service, fussy = Service(tmp_path), Pacs().start()
+    service.command = [sys.executable, "-c", WITH_SHORT_DELAYS]
     (spool := tmp_path / "spool").mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24m", "tmpfs", spool], check=True)
     floor = {"min_free_gb": 0.004}

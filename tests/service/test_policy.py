@@ -12,6 +12,7 @@ from quietct_actors.service.state import events as e
 from quietct_actors.service.state import machine
 from quietct_actors.service.state.alerts import all_alerts
 from quietct_actors.service.state.journal import Entry, Journal, apply, next_page, parse, replay
+from quietct_actors.service.state.policy import step
 from quietct_actors.service.state.series import Export, Labels, Series, Signature, Stack
 
 SLICES = 4
@@ -197,9 +198,19 @@ def live_through(seed):
         steps += [(world.settle, pick)] * 3 * bool(world.waits)
         steps += [(world.denoise, pick, all(yes))] * 3 * bool(world.jobs)
         steps += [(world.deliver_an_image, pick, one_of(ANSWERS))] * 20 * bool(world.sends)
-        step, *arguments = one_of(steps)
-        step(*arguments)
+        act, *arguments = one_of(steps)
+        act(*arguments)
     world.come_to_rest()
+
+
+def test_a_parked_result_is_tried_again_ever_more_slowly():
+    (world := World()).send("1A", range(SLICES), "release")
+    world.let_it_work()
+    (name,), series, delays = world.sends, world.get("1A"), []
+    for _ in range(10):
+        series, actions = step(series, e.NotSent(name, "pacs", "refused", "0110"), 0)
+        delays += (one.after_s for one in actions if isinstance(one, e.Send))
+    assert delays == [1, 2, 4, 8, 30, 60, 300, 900, 3600, 3600]
 
 
 @pytest.fixture
