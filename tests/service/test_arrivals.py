@@ -196,6 +196,19 @@ def test_a_recoded_correction_holds_the_wrong_one_before_it_settles(served, pacs
     assert [image.SeriesNumber for image in pacs.images] == [1002] * 4
 
 
+def test_a_correction_in_place_of_the_wrong_files_holds_their_result(served, pacs):
+    pacs.stop()
+    served.start()
+    right = edited(series(served.inbox / "wrong"), PatientID="RIGHT")
+    served.at_rest(deliveries=1).stop()
+    shutil.rmtree(served.inbox / "wrong")
+    served.start(settle=1000).has_looked()
+    for image in right:
+        image.save_as(served.inbox / f"{image.InstanceNumber}.dcm")
+    served.has_looked()
+    assert (served.metric("attention", kind="held"), served.metric("deliveries_waiting")) == (1, 0)
+
+
 def test_a_correction_with_other_times_too_is_found_once_it_settles(served, pacs, tmp_path):
     files = series(tmp_path / "ct")
     right = edited(files, PatientID="RIGHT", SeriesInstanceUID="2.25.1", AcquisitionTime="0900")

@@ -10,7 +10,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from quietct.sources.dicom.header import Header
+from quietct.errors import InputError
+from quietct.sources.dicom.header import Header, Slice
 from quietct.sources.dicom.lone_slices import FEWEST_SLICES
 from quietct.sources.files import SourceFile
 from quietct_actors.service.labels import Labeller
@@ -26,7 +27,7 @@ from quietct_actors.service.reading import (
     slices_by_spot,
 )
 from quietct_actors.service.state.events import Arrived, Changed, Twin
-from quietct_actors.service.state.machine import Machine
+from quietct_actors.service.state.machine import Machine, middle_tag
 
 _SCHEMA = (
     """CREATE TABLE IF NOT EXISTS files (
@@ -100,7 +101,7 @@ class Inbox:
         for key in known:
             for one in by_key[key]:
                 if key in arrived and arrival.source != "old":
-                    self._report_recoded_twins(key, one.contents[key])
+                    self._report_decoded_twins(key, one.contents[key])
                 self._headers[key, one.file] = one.contents[key]
         if len(self._headers) > _MOST_HEADERS_KEPT:
             self._headers.clear()
@@ -184,30 +185,36 @@ class Inbox:
         rows = (row for one in landed for row in self._run(query, one.pixels, key, MOST_TWINS))
         return tuple(sorted({twin for (twin,) in rows}))
 
-    def _report_recoded_twins(self, key: str, contents: list[Content]) -> None:
-        """Find a correction in other bytes before it settles, while the wrong result could leave.
+    def _report_decoded_twins(self, key: str, contents: list[Content]) -> None:
+        """Find a correction before it settles, while the wrong result could still leave.
 
-        One slice is decoded for each series that is under way and was scanned at the same spot.
+        `_twins` misses one that is in other bytes, or whose files have replaced the wrong ones.
         """
+        for spot, ours in slices_by_spot(contents).items():
+            # Whatever keeps a slice from being read is dealt with when its series settles.
+            with suppress(Exception):
+                for twin in self._with_pixels_of(ours, spot, key):
+                    series = self.machine.get(key)
+                    if twin != key and series.labels:
+                        self.machine.report(twin, Twin(key, series.labels, series.arrived_at))
+
+    def _with_pixels_of(self, ours: Slice, spot: str, key: str) -> Iterator[str]:
+        """Series under way. A slice is decoded only if one of them has a slice in its place."""
         query = """SELECT key, folder, name, size, stamp FROM files CROSS JOIN tags USING (key)
             WHERE spot = ? AND key != ? AND tag = 'under way' ORDER BY files.rowid DESC LIMIT ?"""
         if len(self._compared) > _MOST_PAIRS_KEPT:
             self._compared.clear()
-        for spot, ours in slices_by_spot(contents).items():
-            for other, *row in self._run(query, spot, key, MOST_TWINS):
-                if (pair := frozenset((key, other))) in self._compared:
-                    continue
-                pixels = theirs = None
-                # Whatever keeps a slice from being read is dealt with when its series settles.
-                with suppress(Exception):
-                    if pixels := read_hu_hash(ours):
-                        slices = slices_by_spot(read_contents(_file(*row))[other])
-                        theirs = read_hu_hash(slices[spot])
-                if not theirs:
-                    continue
-                if pixels == theirs and (series := self.machine.get(key)).labels:
-                    self.machine.report(other, Twin(key, series.labels, series.arrived_at))
-                self._compared.add(pair)
+        rows = self._run(query, spot, key, MOST_TWINS)
+        rows = [row for row in rows if frozenset((key, row[0])) not in self._compared]
+        middle = middle_tag(ours.origin_mm)
+        if not ((rows or self.machine.count(middle)) and (pixels := read_hu_hash(ours))):
+            return
+        yield from self.machine.keys(f"{middle} {pixels}", MOST_TWINS)
+        for other, *row in rows:
+            with suppress(InputError, KeyError):
+                if read_hu_hash(slices_by_spot(read_contents(_file(*row))[other])[spot]) == pixels:
+                    yield other
+                self._compared.add(frozenset((key, other)))
 
     def _put(self, landed: Landed, root: str) -> set[str]:
         """Returns the series that this makes a difference to."""

@@ -209,6 +209,9 @@ def tags_of(series: Series) -> Iterator[tuple[str, float]]:
     yield "series", series.arrived_at
     if series.is_busy or series.sendable():
         yield "under way", 0
+        for stack in (version.stack for version in series.versions):
+            if stack.middle_mm:
+                yield f"{middle_tag(stack.middle_mm)} {stack.middle_pixels}", series.arrived_at
     if series.settling:
         yield "settling", 0
     if series.ending == "failed":
@@ -228,6 +231,11 @@ def tags_of(series: Series) -> Iterator[tuple[str, float]]:
         for destination, delivery in result.deliveries.items():
             if delivery.state == "waiting" and not series.holds(version, result):
                 yield f"waiting {result.name} {destination}", delivery.queued_at
+
+
+def middle_tag(origin_mm: tuple[float, ...]) -> str:
+    """How the tag starts of each scan under way whose middle slice lies there."""
+    return "middle " + ",".join(f"{mm:.2f}" for mm in origin_mm)
 
 
 def _connect(file: Path) -> sqlite3.Connection:
