@@ -165,7 +165,9 @@ def test_a_file_that_stays_cut_fails_its_series_until_it_is_mended(served, pacs,
     files[1].write_bytes(whole)
     assert (served.at_rest().alerts(), len(pacs.images)) == (set(), 4)
     assert served.status()["counts"]["failed"] == 0
-    assert "Doe" not in caplog.text + served.exposition()
+    journal = "".join(page.read_text() for page in served.out.glob(".quietct/events/*.jsonl"))
+    assert "Settled" in journal
+    assert "Doe" not in caplog.text + served.exposition() + journal
 
 
 @pytest.mark.parametrize("fault", [PermissionError(13, "Permission denied"), KeyError("a bug")])

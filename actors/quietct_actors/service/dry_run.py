@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from upath import UPath
 
 from quietct.sources.files import SourceFile
+from quietct.sources.findings import digest
 from quietct.sources.walking import walk
 from quietct.storage import locate
 from quietct_actors.service.engine_link import Results
@@ -29,7 +31,7 @@ def of_backfill(settings: ServiceSettings, searched: dict[str, tuple[str, ...]])
     out = locate(settings.out)
     known, search = (read_series(out) or ({}, []))[0], Search(Labeller.of(out), **searched)
     roots = (folder.resolve() for folder in (*settings.watch, settings.spool_folder / "series"))
-    for key, files in _read_files(map(str, roots), out).items():
+    for key, files in _read(_list_files(map(str, roots), out)).items():
         if not (series := known.get(key)):
             series = Series(key, read_labels(next(iter(files.values())), search.labeller))
         if search.matches(series):
@@ -37,22 +39,27 @@ def of_backfill(settings: ServiceSettings, searched: dict[str, tuple[str, ...]])
 
 
 def of_redo(out: UPath, routing: Routing, chosen: list[Series]) -> Iterator[str]:
-    places: defaultdict[str, list[Series]] = defaultdict(list)
-    for series in chosen:
-        # A zip's members are known by paths that go on below its own.
-        zips = (str(one) for one in Path(series.place).parents if one.is_file())
-        places[next(zips, series.place)].append(series)
-    for place, alike in places.items():
-        found = _read_files([place], out)
-        yield from (_foretell(one, found.get(one.key, {}), routing, out) for one in alike)
+    places = {series.place for series in chosen}
+
+    @cache
+    def is_chosen(folder: Path) -> bool:
+        return any(digest(str(one)) in places for one in (folder.resolve() / "_").parents)
+
+    files = _list_files({series.root for series in chosen}, out)
+    found = _read(f for f in files if digest(f.url) in places or is_chosen(Path(f.url).parent))
+    return (_foretell(series, found.get(series.key, {}), routing, out) for series in chosen)
 
 
-def _read_files(roots: Iterable[str], out: UPath) -> dict[str, Files]:
+def _list_files(roots: Iterable[str], out: UPath) -> Iterator[SourceFile]:
+    entries = walk([root for root in roots if root and Path(root).exists()], [str(out)])
+    return (one for one in entries if isinstance(one, SourceFile))
+
+
+def _read(files: Iterable[SourceFile]) -> dict[str, Files]:
     found: defaultdict[str, Files] = defaultdict(dict)
-    for file in walk([root for root in roots if root and Path(root).exists()], [str(out)]):
-        if isinstance(file, SourceFile):
-            for key, contents in read_contents(file).items():
-                found[key][file] = contents
+    for file in files:
+        for key, contents in read_contents(file).items():
+            found[key][file] = contents
     return {key: files for key, files in found.items() if key not in (NO_SERIES, STRAY)}
 
 
@@ -78,4 +85,4 @@ def _foretell(before: Series, files: Files, routing: Routing, out: UPath) -> str
     if told and any(result.has_left for _, result in before.results()):
         told.append("an earlier result has been sent")
     nothing = "nothing to do" if files else "its files are gone"
-    return f"{series.labels or series.place}: {'; '.join(told) or nothing}"
+    return f"{series.labels or next(iter(files), series.key)}: {'; '.join(told) or nothing}"

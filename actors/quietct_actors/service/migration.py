@@ -102,7 +102,6 @@ class _Records:
         version.results.append(result)
         if record:
             result.files, result.fault = Signature(record.stamp), record.failure or ""
-            series.place = record.source
         header = self._results.first_header(name) if is_made else None
         if header:
             images = len(self._results.images(name))

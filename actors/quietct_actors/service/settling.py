@@ -71,7 +71,7 @@ class Stacked:
             tuple(map(failure_key, self.failed)),
             has_gap=self.lies_by_a_broken_file or any(one.geometry.gaps for one in self.scans),
             lacks_images=self.lies_by_a_broken_file or not series.missed <= self.instances,
-            place=common_source(self.files) if self.files else "",
+            place=digest(common_source(self.files)) if self.files else "",
             backfill=redo,
             scattered=series.scattered,
         )

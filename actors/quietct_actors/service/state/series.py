@@ -169,7 +169,8 @@ class Series:
     key: str
     labels: Labels | None = None
 
-    # How it came. `root` is the spool or a watched folder, and `place` holds all of its files.
+    # How it came. `root` is the spool or a watched folder. `place` is a hash of the path that
+    # holds all of its files, since that may name the patient.
     source: Source = "old"
     root: str = ""
     place: str = ""
