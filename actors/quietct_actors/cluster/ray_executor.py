@@ -15,7 +15,7 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from upath import UPath
 
-from quietct.engine.executor import Slots, TaskEvent, timed_out
+from quietct.engine.executor import PROCESS_BYTES, Slots, TaskEvent, timed_out
 from quietct.engine.faults import ClusterLostError, ScanError
 from quietct.parallel import in_background, in_order
 from quietct.storage import storage_faults
@@ -27,8 +27,8 @@ from quietct_actors.cluster.private_ray import PrivateRay
 T = TypeVar("T")
 R = TypeVar("R")
 _DICTIONARY_ACTORS, _CORES_FOR_AN_ACTOR = 4, 128
-# What a worker holds before any task, and the unit in which tasks ask a cluster for memory.
-_PROCESS_BYTES, _ASKED_IN = 300 * 2**20, 2**30
+# The unit in which tasks ask a cluster for memory.
+_ASKED_IN = 2**30
 # Time for a worker to start, and for its own watchdog to act first.
 _GRACE_S = 30
 _WATCH_EVERY_S, _COUNT_EVERY_S = 0.25, 2
@@ -45,7 +45,7 @@ class RayExecutor:
         self.slots = Slots(1)
         self._follow(working_nodes())
         if private:
-            self.slots.memory_bytes = private.memory_bytes - self.cores * _PROCESS_BYTES
+            self.slots.memory_bytes = private.memory_bytes - self.cores * PROCESS_BYTES
         actor = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(worker.Dictionaries)
         count = min(1 + self.cores // _CORES_FOR_AN_ACTOR, _DICTIONARY_ACTORS)
         self._actors: list[Any] = [actor.remote() for _ in range(count)]
@@ -127,7 +127,7 @@ class RayExecutor:
 
     def _memory_to_ask(self, memory_bytes: int) -> int:
         """On a private Ray, `slots` keeps that account."""
-        rounded = -(-(memory_bytes + _PROCESS_BYTES) // _ASKED_IN) * _ASKED_IN
+        rounded = -(-(memory_bytes + PROCESS_BYTES) // _ASKED_IN) * _ASKED_IN
         return 0 if self._private else min(rounded, self._largest_node_bytes)
 
     def _explain(self, error: RayError, seconds: float) -> ScanError:

@@ -29,10 +29,6 @@ from quietct_actors.service.state import events
 from quietct_actors.service.state.series import Export, Result, Series, Stack, Version
 
 
-def job_key(scan: Scan, recipe: Recipe, out: UPath) -> str:
-    return Job(scan, recipe, out).key
-
-
 def failure_key(failed: Failed) -> str:
     return unreadable_record(failed).key
 

@@ -8,7 +8,6 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 from quietct.errors import InputError
 from quietct.sources.dicom.header import Header, Slice
@@ -44,13 +43,6 @@ _IS_ODD = f"(key = '{STRAY}' OR key GLOB '{BROKEN}*')"
 # Each correction is found from the one before, so the last few twins are enough.
 MOST_TWINS = 8
 _MOST_HEADERS_KEPT, _MOST_PAIRS_KEPT = 20_000, 2000
-
-
-class OddFile(NamedTuple):
-    """A file that may be what is left of a slice."""
-
-    file: SourceFile
-    is_broken: bool
 
 
 class Inbox:
@@ -140,13 +132,10 @@ class Inbox:
         keys = self._run(query, os.fsencode(root))
         return [(file, key) for (key,) in keys for file in self.files(key)]
 
-    def odd_beside(self, key: str) -> Iterator[OddFile]:
-        """The strays and broken files that come next to one of a series' files, by their names."""
-        folders = "folder IN (SELECT folder FROM files WHERE key = ?)"
-        for kind, is_broken in ((f"key = '{STRAY}'", False), (f"key GLOB '{BROKEN}*'", True)):
-            for file in self._files(f"{kind} AND {folders}", key):
-                if key in self._neighbours(file.url):
-                    yield OddFile(file, is_broken)
+    def beside(self, key: str, kind: str) -> list[SourceFile]:
+        """The `STRAY` or `BROKEN` files that come next to one of a series' files, by name."""
+        condition = f"key GLOB '{kind}*' AND folder IN (SELECT folder FROM files WHERE key = ?)"
+        return [file for file in self._files(condition, key) if key in self._neighbours(file.url)]
 
     def is_scattered(self, key: str) -> bool:
         """Whether a series is one of several lone slices that only their UIDs keep apart."""

@@ -15,7 +15,7 @@ from quietct_actors.service.engine_link import EngineLink, failure_key
 from quietct_actors.service.inbox import Inbox
 from quietct_actors.service.labels import Search
 from quietct_actors.service.loop import Loop
-from quietct_actors.service.reading import Content, failed_strays, read_contents
+from quietct_actors.service.reading import BROKEN, STRAY, Content, failed_strays, read_contents
 from quietct_actors.service.settings import ServiceSettings
 from quietct_actors.service.settling import Stacked
 from quietct_actors.service.spool import Spool
@@ -129,10 +129,9 @@ class Intake(Loop):
     def _settle(self, series: Series) -> None:
         key, files = series.key, self._inbox.files(series.key)
         self._stacked = stacked = Stacked.read(files, partial(self._contents, key))
-        odd = list(self._inbox.odd_beside(key))
-        strays = failed_strays([one.file for one in odd if not one.is_broken], files)
+        strays = failed_strays(self._inbox.beside(key, STRAY), files)
         stacked.failed += strays
-        stacked.lies_by_a_broken_file = bool(strays) or any(one.is_broken for one in odd)
+        stacked.lies_by_a_broken_file = bool(strays or self._inbox.beside(key, BROKEN))
         is_chosen = self._backfill and not series.versions and self._backfill.matches(series)
         event = stacked.settled(series, self._settings, self._link.results, bool(is_chosen))
         twins = set(stacked.twins(series, event, self._machine)) - {key}

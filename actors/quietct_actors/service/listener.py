@@ -93,9 +93,13 @@ def accept_storage(association: Association, asked: list[PresentationContext]) -
     for sop_class, syntaxes in offered.items():
         if _is_for_storage(UID(sop_class)):
             # What is only set aside need not be decoded.
-            others = [] if "CT Image" in UID(sop_class).name else syntaxes
+            others = [] if is_ct(sop_class) else syntaxes
             taken = dict.fromkeys((*SYNTAXES, *others))
             association.acceptor.supported_contexts += [build_context(sop_class, list(taken))]
+
+
+def is_ct(sop_class: str) -> bool:
+    return "CT Image" in UID(sop_class).name
 
 
 def reject(association: Association, diagnostic: int) -> None:

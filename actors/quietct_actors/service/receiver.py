@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pydicom import Dataset
-from pydicom.uid import UID
 from pynetdicom import evt
 from pynetdicom.association import Association
 from pynetdicom.dsutils import encode_file_meta
@@ -174,7 +173,7 @@ class Receiver:
             try:
                 self._store_image(visit, head, dataset)
             except (SetAside, Damaged) as reason:
-                if isinstance(reason, Damaged) and _is_ct(sent.sop_class):
+                if isinstance(reason, Damaged) and listener.is_ct(sent.sop_class):
                     raise _RefusedError("damaged", f"the object {reason}") from None
                 self._spool.set_aside(head, dataset)
                 self._metrics.set_aside.inc()
@@ -221,7 +220,7 @@ class Receiver:
                 key, image = read_received(lost.dataset).key, image_hash(lost.instance_uid)
             except SetAside:
                 return
-        if key and (image or _is_ct(lost.sop_class)):
+        if key and (image or listener.is_ct(lost.sop_class)):
             visit.missed.append((key, events.Missed(self._spool.root, image)))
         with suppress(Exception):
             if key and image:
@@ -290,7 +289,3 @@ class Receiver:
         if self._last_refusal != (who, cause):
             log.warning("Refused %s: %s", who, cause)
         self._last_refusal = who, cause
-
-
-def _is_ct(sop_class: str) -> bool:
-    return "CT Image" in UID(sop_class).name

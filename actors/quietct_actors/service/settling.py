@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Self
 
+from quietct.engine.job import Job
 from quietct.errors import InputError
 from quietct.sources.dicom.header import Header
 from quietct.sources.dicom.pixels import pixel_digest
@@ -14,7 +15,7 @@ from quietct.sources.files import SourceChanged, SourceFile, common_source, stam
 from quietct.sources.findings import Failed, digest
 from quietct.sources.geometry import Vector
 from quietct.sources.scan import Scan
-from quietct_actors.service.engine_link import Results, failure_key, job_key
+from quietct_actors.service.engine_link import Results, failure_key
 from quietct_actors.service.inbox import MOST_TWINS
 from quietct_actors.service.reading import Content, hu_hash
 from quietct_actors.service.rules import Route, Routing
@@ -96,7 +97,7 @@ class Stacked:
         files = Signature(scan.stamp, digest(*sorted(file.stamp for file in scan.files)))
         job, forward = "", tuple[str, ...]()
         if route := routing.route(scan, series.sender, series.called):
-            self.routes[scan.identity], job = route, job_key(scan, route.recipe, results.out)
+            self.routes[scan.identity], job = route, Job(scan, route.recipe, results.out).key
             forward = route.forward if scan.is_dicom else ()
         if not version:
             return Found(self._stack(scan), files, job, forward)

@@ -37,8 +37,8 @@ from quietct.warm_up import announce_compiling, warm_up
 Priority = tuple[int, ...]
 TASK_TIMEOUT_S = 600.0
 _NEEDED_LATER = ("zarr", "quietct.pages.report")
-# What this process holds before any task: the libraries and the compiled kernels.
-_PROCESS_BYTES = 300 * 2**20
+# What a process holds before any task: the libraries and the compiled kernels.
+PROCESS_BYTES = 300 * 2**20
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class ThreadExecutor:
 
     def __init__(self, workers: int | None = None, timeout_s: float = TASK_TIMEOUT_S) -> None:
         self.cores, self._timeout_s = workers or usable_cores(), timeout_s
-        self.slots = Slots(self.cores, usable_memory() - _PROCESS_BYTES)
+        self.slots = Slots(self.cores, usable_memory() - PROCESS_BYTES)
         self.last_heard, self._patches = time.monotonic(), patches_coded()
 
     def get_ready(self, method: str, inputs: Sequence[UPath], out: UPath) -> None:

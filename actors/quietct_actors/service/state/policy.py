@@ -4,7 +4,7 @@ Nothing here or in `planning.py` reads a clock, a file or a setting. `docs/archi
 the states.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from copy import deepcopy
 from logging import ERROR, INFO, WARNING
 from typing import assert_never
@@ -12,14 +12,12 @@ from typing import assert_never
 from quietct_actors.service.state import events as e
 from quietct_actors.service.state.alerts import all_alerts
 from quietct_actors.service.state.events import Action, Event
-from quietct_actors.service.state.planning import queue_deliveries, take_stock
+from quietct_actors.service.state.planning import Actions, queue_deliveries, take_stock
 from quietct_actors.service.state.series import Connection, Delivery, Hold, Result, Series
 
 RETRY_DELAYS_S = (1.0, 2.0, 4.0, 8.0, 15.0)
 MOST_REFUSALS = 5
 PARKED_DELAYS_S = (30.0, 60.0, 300.0, 900.0, 3600.0)
-
-Actions = Iterator[Action]
 
 
 def step(before: Series, event: Event, now: float) -> tuple[Series, list[Action]]:
