@@ -6,11 +6,13 @@ It needs Linux and two cores, and takes a quarter of an hour.
 import argparse
 import tempfile
 import time
+import timeit
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import peers
 from archives import QUIETCT, SPACING_MM, measure, measure_run, write_archive
 from real_data import SCAN, processor, read_series
 from tables import print_table
@@ -35,7 +37,7 @@ def long_scans(hu, folder, scans=16):
     one, two = (
         measure_run(archive, folder / f"out{n}", *ON_RAY, "--workers", n).seconds for n in (1, 2)
     )
-    bare = measure_run(archive, folder / "bare", *ON_RAY, "--workers", 2, "--no-report").seconds
+    opencv = min(timeit.repeat(lambda: peers.opencv_means(hu[0], 30), number=1)) * len(hu) * scans
     again, start_up = (
         min(measure_run(inputs, folder / "out2").seconds for _ in range(3))
         for inputs in (archive, archive / "1")
@@ -43,7 +45,7 @@ def long_scans(hu, folder, scans=16):
     print(f"{scans} scans: {ideal:.1f} s in memory, {one:.1f} s on one worker, {two:.1f} s on two")
     print(f"two workers against one: {one / two:.2f} times")
     print(f"for each core, against in memory: {ideal / (2 * two):.0%}")
-    print(f"the same with --no-report: {ideal / (2 * bare):.0%}")
+    print(f"for each core, against OpenCV's bare non-local means: {opencv / (2 * two):.2f} times")
     rest = (again - start_up) * scans / (scans - 1)
     print(f"a second run: {again:.2f} s, or start-up aside {rest / two:.1%} of the first")
     written = sum(file.stat().st_size for file in (folder / "out2").rglob("*"))
