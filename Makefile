@@ -10,7 +10,7 @@ test: .venv/with-test
 	$(BIN)/pytest -m "not slow" -n auto --dist loadfile
 
 test-slow: .venv/with-test
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -n 2 --dist loadfile
 
 lint: .venv/with-test .venv/with-lint
 	$(BIN)/ruff check .

@@ -46,12 +46,13 @@ def test_the_commands_run(tmp_path):
     scan = quietct.simulate(8, 128)
     water = np.where(distances_mm((128, 128), (64, 64), (1, 1)) < 55, 0, -1000)
     folders = {"low_dose": scan.noisy, "other_scans": scan.noisy[:2], "full_dose": scan.clean}
+    folders["vendor_results"] = (scan.noisy + scan.clean) / 2
     for name, hu in folders.items():
         write_series(tmp_path / name, hu, scan.spacing_mm)
     write_series(tmp_path / "phantom", noisy([water] * 2, 5), (2, 1, 1))
     quietct.save_model(quietct.learn(scan.noisy[0], method="mca"), tmp_path / "mca.npz")
     commands = blocks("research.md", "sh") + blocks("qa.md", "sh")
     printed = run_commands(commands, tmp_path)
-    psnr = float(re.search(r"whole +(\S+)", printed)[1])
+    psnr = float(re.search(r"out: ksvd \S+ \S+ +1 +(\S+)", printed)[1])
     assert psnr > quietct.score(scan.noisy, scan.clean).psnr
-    assert len(list(tmp_path.glob("pages/*.html"))) == 2
+    assert len(list(tmp_path.glob("pages/qa-*.html"))) == 2
