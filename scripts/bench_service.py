@@ -66,6 +66,8 @@ def receiving(scan, folder):
         return len(files) / (time.perf_counter() - start)
 
     with service:
+        # It receives before Ray has started, which keeps both cores busy for some seconds.
+        service.until(lambda: psutil.cpu_percent(2) < 15)
         print(f"idle, one sender: {_listed(map(rate, copies[:3]))} slices/s")
         print(f"idle, with Nagle's algorithm on: {rate(copies[3], nagle=True):.0f} slices/s")
     service.configure(settle=0.5)
