@@ -22,10 +22,9 @@ from quietct.filters import (
     halve,
     transposed,
 )
-from quietct.jit import kernel
+from quietct.methods.adaptive.faint_edges import without_faint_edges
 from quietct.methods.adaptive.residual import (
     ENERGY_CELL,
-    FLAT_BLUR,
     GRID,
     RADII,
     Residual,
@@ -68,10 +67,6 @@ WHITENING_FLOOR = 0.1
 LIFT, LIFT_BLUR = 3.0, 3.0
 # A find counts only with this many times the power that noise alone would give its cross-section.
 LEAST_POWER = 1.5
-
-# Patches cannot place an edge whose step lies between these multiples of the noise, and blur it.
-# The wave across it that they lose is too weak for any atom, so it goes back unseen.
-BLURRED_STEPS, EDGE_GAIN = (1.3, 5.0), 1.6
 
 
 class View(NamedTuple):
@@ -145,7 +140,7 @@ class EdgeRecovery:
             taken = layer - left if level else None
         if self._settings.thorough:
             return left
-        return _without_edges(left, own.residual.blurred, own.residual.sigmas)
+        return without_faint_edges(left, own.residual.blurred, own.residual.sigmas)
 
     def _search(
         self, own: Evidence, neighbours: Sequence[Evidence], level: int, turned: bool
@@ -197,36 +192,3 @@ class EdgeRecovery:
         }
         # A line's mean holds the frequencies across it.
         return _Expected(variances, float(in_layer[0].sum() / matched[0].sum()))
-
-
-@kernel
-def _without_edges(layer: Floats, blurred: Floats, sigmas: Floats) -> Floats:
-    """The layer less its curvature across the slice's faint edges, smoothed along them."""
-    height, width = layer.shape
-    left = layer.copy()
-    # A blurred step of 1 changes by this much over two pixels.
-    slope = 2 / (np.sqrt(2 * np.pi) * FLAT_BLUR)
-    faint, plain = (
-        np.float32((BLURRED_STEPS[0] * slope) ** 4),
-        np.float32((BLURRED_STEPS[1] * slope) ** 4),
-    )
-    two, gain = np.float32(2), np.float32(EDGE_GAIN / 16)
-    for y in range(1, height - 1):
-        a, b, c, out = layer[y - 1], layer[y], layer[y + 1], left[y]
-        above, row, below, noise = blurred[y - 1], blurred[y], blurred[y + 1], sigmas[y]
-        for x in range(width - 2):
-            down, across = (
-                (below[x + 1] - above[x + 1]) / noise[x + 1],
-                (row[x + 2] - row[x]) / noise[x + 1],
-            )
-            corners = a[x] + a[x + 2] + c[x] + c[x + 2]
-            upright, level = two * (a[x + 1] + c[x + 1]), two * (b[x] + b[x + 2])
-            middle = two * two * b[x + 1] - corners
-            twist = two * (a[x + 2] + c[x] - a[x] - c[x + 2])
-            bend = down * down * (middle + level - upright) + across * across * (
-                middle + upright - level
-            )
-            squared = down * down + across * across
-            weight = squared / (squared * squared + faint) * plain / (squared * squared + plain)
-            out[x + 1] -= gain * weight * (bend + down * across * twist)
-    return left
