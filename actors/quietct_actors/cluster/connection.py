@@ -52,8 +52,14 @@ def connect(cluster: Cluster) -> Iterator["RayExecutor"]:
             _join(private.wait_for_address(), _node_ip_address="127.0.0.1")
         else:
             _join(str(cluster.address))
-        # With its raylet dead, Ray's shutdown would take this process down too.
-        stack.callback(lambda: (not private or private.is_alive()) and ray.shutdown())
+
+        @stack.push
+        def leave(fault: type[BaseException] | None, *_: object) -> None:
+            # Ray's shutdown takes this process down if its raylet is dead, or if an answer to an
+            # interrupted task arrives meanwhile. An interrupted command ends at once anyway.
+            if fault is not KeyboardInterrupt and (not private or private.is_alive()):
+                ray.shutdown()
+
         # All that was imported stays, and searches for garbage need not go through it.
         gc.freeze()
         yield RayExecutor(cluster.workers, cluster.task_timeout_s, private)
