@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -138,15 +138,16 @@ def denoise_files(
     if workers is not None and workers < 1:
         raise InputError(f"workers is {workers}: give 1 or more")
     roots = existing([inputs] if isinstance(inputs, str | PathLike | UPath) else inputs)
-    asked = {"dicom": dicom, "mirror": mirror, "nifti": nifti, "report": report}
-    recipe = Recipe.parse(
+    exports = {"dicom": dicom, "nifti": nifti, "report": report}
+    recipe = batch_recipe(
         method,
-        settings | ({} if strength is None else {"strength": strength}),
+        strength,
+        settings,
         model,
-        [kind for kind in asked if asked[kind]],
+        exports,
+        mirror_fields(mirror, copy_rest, roots, out),
         series_offset=series_offset,
         keep_private=keep_private,
-        **mirror_fields(mirror, copy_rest, roots, out),
     )
     selection = Selection(
         hints=Hints(None if spacing_mm is None else tuple(spacing_mm), slice_axis, all_volumes)
@@ -156,6 +157,22 @@ def denoise_files(
             store, roots, recipe, selection, retry_failed=retry_failed, copy_rest=copy_rest
         )
         return batch.run(lambda _: in_this_process(workers))
+
+
+def batch_recipe(
+    method: str | None,
+    strength: float | None,
+    settings: Mapping[str, object],
+    model: Location | None,
+    exports: Mapping[str, bool],
+    mirror: Mapping[str, str],
+    **options: object,
+) -> Recipe:
+    """The recipe that the command and `denoise_files` ask for. `mirror` is `mirror_fields`."""
+    asked = {**exports, "mirror": bool(mirror)}
+    values = {**settings} if strength is None else {**settings, "strength": strength}
+    kinds = sorted(kind for kind in asked if asked[kind])
+    return Recipe.parse(method, values, model, kinds, **options, **mirror)
 
 
 def mirror_fields(

@@ -121,20 +121,19 @@ def denoise(
     from quietct_actors.cli.lifetime import stoppable
 
     with stoppable():
-        from quietct.engine.batch import mirror_fields
-        from quietct.engine.job import Recipe
+        from quietct.engine.batch import batch_recipe, mirror_fields
         from quietct_actors.cli.batch import run_batch
         from quietct_actors.cluster.connection import Cluster
 
-        asked = {"dicom": dicom, "mirror": mirror, "nifti": nifti, "report": not no_report}
-        recipe = Recipe.parse(
+        recipe = batch_recipe(
             method,
-            settings | ({} if strength is None else {"strength": strength}),
+            strength,
+            settings,
             model,
-            [kind for kind in asked if asked[kind]],
+            {"dicom": dicom, "nifti": nifti, "report": not no_report},
+            mirror_fields(mirror, copy_rest, inputs, out),
             series_offset=series_offset,
             keep_private=keep_private,
-            **mirror_fields(mirror, copy_rest, inputs, out),
         )
         ended = run_batch(
             inputs,
