@@ -327,7 +327,7 @@ def _labelled(record: Record, series: Series) -> Record:
         study_uid=series.study_uid,
         series_uid=series.series_uid,
         description=series.title,
-        kernel=series.kernel,
+        kernel=series.shown_kernel,
         body_part=series.body_part,
         date=series.date,
     )

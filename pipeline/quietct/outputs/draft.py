@@ -197,7 +197,7 @@ class Draft:
             settings=model.settings.model_dump(mode="json"),
             geometry=geometry,
             # Descriptions are free text and UIDs are sometimes built from accession numbers.
-            series=Series(number=self.scan.series.number, kernel=self.scan.series.kernel),
+            series=Series(number=self.scan.series.number, kernel=self.scan.series.shown_kernel),
             assessment=assessment.in_own_units(calibration.slope) if calibration else assessment,
             seconds={stage: round(spent, 3) for stage, spent in seconds.items()},
             shards=len(records),

@@ -33,7 +33,8 @@ def write_page(file: Path, study: PhantomStudy | InsertionStudy, scan: Scan, com
     """`compared` names the methods and the other tools."""
     series, is_phantom = scan.series, isinstance(study, PhantomStudy)
     thickness = f"{scan.thickness_mm:.3g} mm" if scan.thickness_mm else ""
-    about = f"Series {series.number or 0}", series.body_part, series.kernel, thickness, series.date
+    number = f"Series {series.number or 0}"
+    about = number, series.body_part, series.shown_kernel, thickness, series.date
     entry = Entry(
         kind="Phantom measures" if is_phantom else "Added lesions",
         title=(series.title or about[0]).encode(errors="replace").decode(),

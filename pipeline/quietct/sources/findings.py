@@ -25,8 +25,9 @@ class Cause(StrEnum):
 class Series:
     """The labels of the series that a scan comes from. Empty where the source has none.
 
-    `title` is the description less any patient identifier that was typed into it. `date` is the
-    study's, as YYYY-MM-DD.
+    `description` and `kernel` are as typed, for choosing scans, and may name the patient. Pages,
+    results and records take `title` and `shown_kernel`, which are those two with the patient's
+    identifiers blanked, as `body_part` is. `date` is the study's, as YYYY-MM-DD.
     """
 
     study_uid: str = ""
@@ -37,6 +38,7 @@ class Series:
     title: str = ""
     body_part: str = ""
     date: str = ""
+    shown_kernel: str = ""
 
 
 @dataclass(frozen=True)

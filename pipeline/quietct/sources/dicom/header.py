@@ -269,6 +269,8 @@ def _shared_series(
     *identifiers: str,
 ) -> Series:
     day = re.fullmatch(r"(\d{4})[.-]?(\d\d)[.-]?(\d\d)", date)
-    title, body_part = (blank_identifiers(one, *identifiers) for one in (description, body_part))
+    title, body_part, shown_kernel = (
+        blank_identifiers(one, *identifiers) for one in (description, body_part, kernel)
+    )
     date = "-".join(day.groups()) if day else ""
-    return Series(study, series, number, description, kernel, title, body_part, date)
+    return Series(study, series, number, description, kernel, title, body_part, date, shown_kernel)

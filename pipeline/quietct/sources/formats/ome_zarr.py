@@ -52,6 +52,7 @@ class OmeZarr(VolumeFile):
         self._leading = array.shape[:-spatial]
         frames, rows, columns = (1, *array.shape[-spatial:])[-3:]
         labels = own.get("series", {})
+        kernel = labels.get("kernel", "")
         self.files = (file._replace(size=array.nbytes),)
         self.header = VolumeHeader(
             (frames, rows, columns),
@@ -61,7 +62,7 @@ class OmeZarr(VolumeFile):
             else _affine(multiscale, spatial),
             prod(self._leading),
             own_output="quietct" in attributes,
-            series=Series(number=labels.get("number"), kernel=labels.get("kernel", "")),
+            series=Series(number=labels.get("number"), kernel=kernel, shown_kernel=kernel),
             geometry=TypeAdapter(Geometry).validate_python(own["geometry"])
             if "geometry" in own
             else None,
