@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from contextlib import suppress
 
 import ngff_zarr
@@ -14,10 +15,12 @@ import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from pydicom.uid import CTImageStorage, MRImageStorage
 from scipy.ndimage import gaussian_filter
 
 import quietct
 from quietct.errors import InputError
+from quietct.phantom.dicom import write_series
 from quietct.sources.discovery import discover
 from quietct.sources.findings import Cause
 from quietct.sources.hints import Hints
@@ -348,3 +351,34 @@ def test_label_maps_and_pet_are_named_and_left_unless_asked_for(tmp_path, voxels
     assert reason in aside.reason
     assert aside.cause is Cause.VOLUME
     assert discover([tmp_path], Selection(hints=Hints(all_volumes=True))).scans
+
+
+@pytest.mark.parametrize(
+    ("sop_class", "modality"), [(MRImageStorage, "MR"), (CTImageStorage, "CT")]
+)
+def test_the_modality_that_dcm2niix_records_is_believed(tmp_path, program, sop_class, modality):
+    labels = {"SOPClassUID": sop_class, "Modality": modality}
+    write_series(tmp_path / "dicom", body(), (2, 1, 1), **labels)
+    (converted := tmp_path / "converted").mkdir()
+    convert = [program("dcm2niix", "dcm2niix"), "-z", "y", "-f", "a.1", "-o", converted]
+    subprocess.run([*convert, tmp_path / "dicom"], check=True, capture_output=True)
+    for place in (converted, shutil.make_archive(tmp_path / "a", "zip", converted)):
+        found = discover([place])
+        assert len(found.scans) == (modality == "CT")
+        assert any("says MR" in one.reason for one in found.skipped) == (modality == "MR")
+    assert discover([converted / "a.1.nii.gz"]).scans
+
+
+@pytest.mark.parametrize(
+    ("sidecar", "is_taken"),
+    [
+        (b'\xef\xbb\xbf{"Modality": "pet "}', False),
+        (b'{"Modality": "CBCT"}', True),
+        (b'{"Modality": {"0": "MR"}}', True),
+        (b"[\xff", True),
+    ],
+)
+def test_only_a_plain_word_in_a_sidecar_leaves_a_volume_out(tmp_path, sidecar, is_taken):
+    save_nifti(tmp_path / "a.nii", body())
+    (tmp_path / "a.json").write_bytes(sidecar)
+    assert bool(discover([tmp_path]).scans) == is_taken

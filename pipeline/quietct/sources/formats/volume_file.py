@@ -25,6 +25,7 @@ from quietct.slice_axis import find_slice_axis
 from quietct.sources.files import Damaged, SourceFile
 from quietct.sources.findings import OWN_OUTPUT, Cause, Series, SetAside, digest
 from quietct.sources.formats.content import guess_calibration, is_in_hu, why_not_ct
+from quietct.sources.formats.sidecar import why_declared_not_ct
 from quietct.sources.formats.turning import Turned, in_blocks
 from quietct.sources.geometry import Geometry, check_affine, orient
 from quietct.sources.hints import Hints
@@ -145,10 +146,11 @@ class VolumeFile(ABC):
         """A scan for each volume that is CT or is asked for anyway. Raises SetAside if none is."""
         header = self.header
         self.check(hints)
-        calibrations, reason = {}, None
-        for part in range(header.volumes):
+        is_asked_for = hints.named or hints.all_volumes
+        calibrations, reason = {}, None if is_asked_for else why_declared_not_ct(self.files[0])
+        for part in () if reason else range(header.volumes):
             sample = self.sample(part)
-            if hints.named or hints.all_volumes or not (reason := why_not_ct(sample)):
+            if is_asked_for or not (reason := why_not_ct(sample)):
                 calibrations[part] = None if is_in_hu(sample) else guess_calibration(sample)
         if not calibrations:
             raise SetAside(f"{reason}; name it, or give --all-volumes, to take it", Cause.VOLUME)
