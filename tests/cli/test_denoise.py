@@ -30,6 +30,9 @@ def test_a_small_job_runs_in_this_process_and_a_cut_file_fails_its_own(tmp_path)
         str(result_of(tmp_path / "out", n)) for n in volumes
     ]
     assert all("noise" in line and "slices/s" in line for line in lines)
+    assert [line.rpartition(" from ")[2] for line in lines] == [
+        str(tmp_path / "in" / str(n)) for n in volumes
+    ]
     assert run.stderr.count(cut.name) == 1
     assert "Running in this process" in run.stderr
     assert len(list(tmp_path.glob("out/*.dicom/*.dcm"))) == 40

@@ -159,6 +159,9 @@ def test_a_result_whose_image_check_failed_is_held_until_released(served, pacs, 
     assert (states(served), pacs.images) == (["held"] * 2, [])
     assert served.metric("attention", kind="held") == 2
     assert served.metric("flags_total", check="anatomy_removed") == 2
+    study = served.status()["alerts"][0]["study_uid"]
+    searched = command(served, "resend", "--uid", study)
+    assert (searched.stdout, "is held: to release it" in searched.stderr) == ("", True)
     command(served, "resend", "--dismiss", dismissed)
     command(served, "resend", released)
     served.until(lambda: states(served) == ["delivered", "withdrawn"])

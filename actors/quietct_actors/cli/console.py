@@ -50,7 +50,7 @@ class Console:
             facts.append(f"{record.slices / record.wall_seconds:.1f} slices/s")
         if record.flags:
             facts.append(f"flagged: {' '.join(record.flags)}")
-        self._print(printable(f"{result}  {', '.join(facts)}"))
+        self._print(printable(f"{result}  {', '.join(facts)}, from {record.source}"))
         for note in record.notes:
             log.warning("%s: %s", record.name, note)
 

@@ -311,8 +311,10 @@ class Batch:
         named = found.paths if found.cause is Cause.VOLUME and found.paths else [found.source]
         unmirrored = found.cause is Cause.COPY and not self._mirror
         if found.cause in (Cause.VOLUME, Cause.PASSED_OVER, Cause.OWN_OUTPUT) or unmirrored:
+            is_copied = self.copy_rest and found.cause is Cause.VOLUME
+            fate = "Copied as it is" if is_copied else "Left out"
             for path in named:
-                log.warning("Left out: %s", explain(path, found.reason))
+                log.warning("%s: %s", fate, explain(path, found.reason))
 
     def _take(self, found: Scan | Failed) -> None:
         if isinstance(found, Failed):

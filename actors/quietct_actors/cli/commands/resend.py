@@ -40,6 +40,11 @@ def resend(
     with using_records(out, is_request=not dry_run) as place:
         choice = Choice.read(place, names, searched)
         chosen = choice.alerted(kinds) if dismiss or kinds else choice.sendable()
+        if choice.found and not (dismiss or kinds):
+            for name in sorted(set(choice.alerted({"held", "late_slice"})) - set(chosen)):
+                click.echo(f"{name} is held: to release it, give that name.", err=True)
+        if not chosen:
+            click.echo(f"There is nothing to {'dismiss' if dismiss else 'send'}.", err=True)
         outcomes = {name: "dismissed" if dismiss else choice.foretell(name, to) for name in chosen}
         for name, outcome in outcomes.items():
             if dry_run:

@@ -106,7 +106,7 @@ def _examine(
 
 
 METHOD = Method(
-    summary="Learned structure against learned CT noise, with edge recovery (the default)",
+    summary="Learned structure against learned CT noise, with edge recovery",
     version=2,
     settings=AdaptiveSettings,
     learn=learn,
