@@ -1,6 +1,7 @@
 """Separable filters and changes of scale for slices, with mirrored borders.
 
-They run many times for each slice, and scipy.ndimage takes ten times as long over them.
+They run many times for each slice, and scipy.ndimage takes ten times as long over them. Loading
+SciPy also takes as long as denoising four slices, so the default method and its checks do without.
 """
 
 from functools import cache
@@ -8,7 +9,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from quietct.dtypes import Doubles, Floats
+from quietct.dtypes import Doubles, Floats, Mask
 from quietct.jit import inlined, kernel
 from quietct.sparse.lanes import BLOCK, filled, load, store
 
@@ -39,6 +40,21 @@ def double(image: Floats, shape: tuple[int, ...]) -> Floats:
     spaced = np.zeros(shape, np.float32)
     spaced[::2, ::2] = 4 * image
     return convolve(spaced, HALF_BAND)
+
+
+def dilate(mask: Mask, reach: int = 1) -> Mask:
+    """Grow the true regions of (..., y, x) by `reach` pixels, along the diagonals too."""
+    for _ in range(2 * reach):
+        grown = mask.copy(order="K")
+        grown[..., 1:] |= mask[..., :-1]
+        grown[..., :-1] |= mask[..., 1:]
+        mask = grown.mT
+    return mask
+
+
+def erode(mask: Mask, reach: int = 1) -> Mask:
+    """Shrink the true regions of (..., y, x), except at the slice's own edge."""
+    return ~dilate(~mask, reach)
 
 
 @kernel

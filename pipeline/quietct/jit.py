@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -14,12 +16,23 @@ R = TypeVar("R")
 _ARITHMETIC: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
 
 
+class _KernelCache(FunctionCache):
+    """numba's cache, which loads machine code here without first loading the compiler.
+
+    That takes every process a quarter of a second, and the kernels need only numba's allocator.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
+
+
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Compile `function` on first use, cached on disk, to run without the GIL."""
     compiled = numba.njit(nogil=True, **_ARITHMETIC)(function)
     # Raised when neither the package's folder nor the user's cache can be written.
     with suppress(RuntimeError):
-        compiled.enable_caching()
+        compiled._cache = _KernelCache(function)
     return cast("Callable[P, R]", compiled)
 
 

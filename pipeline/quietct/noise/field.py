@@ -143,7 +143,7 @@ def _read_tiles(
     means = np.empty(grid, np.float32)
     padded, whole = np.zeros(grid, np.bool_), np.zeros(grid, np.bool_)
     tiles = np.empty((len(lefts), BLOCK), np.float32)
-    probed = np.empty_like(tiles)
+    probed, cells = np.empty_like(tiles), np.empty(len(lefts), np.intp)
     for row, top in enumerate(tops):
         padded_columns = np.zeros(image.shape[1], np.bool_)
         for y in range(TILE):
@@ -159,10 +159,10 @@ def _read_tiles(
             means[row, column] = total(tile) / BLOCK
             if not (padded[row, column] or is_clipped(tiles, count)):
                 store(tiles, (count, 0), tile - means[row, column])
-                whole[row, column] = True
+                whole[row, column], cells[count] = True, column
                 count += 1
         multiply(tiles[:count], probes, probed)
-        for n, cell in enumerate(np.flatnonzero(whole[row])):
+        for n, cell in enumerate(cells[:count]):
             waves = load(probed, (n, 0), BLOCK)
             store(probed, (n, 0), waves * waves)
             even = odd = filled(LEAST_VARIANCE, _READINGS)

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from quietct.dtypes import Doubles, Floats, Mask
-from quietct.filters import halve
+from quietct.filters import erode, halve
 from quietct.noise.field import Field, FieldMeter
 from quietct.noise.probes import TILE
 from quietct.noise.rays import Prediction, Scale
@@ -205,7 +204,7 @@ class _Witnesses(NamedTuple):
             tiles.append(values[whole])
             predicted.append(prediction.level[whole])
             # A tile across a thin wall has the mean of soft tissue too, but not its neighbours.
-            soft.append(ndimage.minimum_filter(prediction.soft, 3)[whole])
+            soft.append(erode(prediction.soft)[whole])
         is_soft = np.concatenate(soft)
         chosen = np.flatnonzero(preferring(is_soft, np.ones_like(is_soft)))
         if not len(chosen):

@@ -9,10 +9,9 @@ from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import ndimage
 
 from quietct.dtypes import Doubles, Floats, Mask
-from quietct.filters import blur, double, halve
+from quietct.filters import blur, double, erode, halve
 from quietct.jit import kernel
 from quietct.noise.spectrum import DIRECTIONS, mean_over_directions, sectors
 
@@ -56,7 +55,7 @@ class Scale(NamedTuple):
         if rim.mean() < 0.5 or high == low:
             return None
         water = float(np.median(values[values > (low + high) / 2]))
-        open_air = ndimage.minimum_filter(airy & ~padded, (1, 5, 5))
+        open_air = erode(airy & ~padded, 2)
         noisy_air = open_air & (means > values.min() + 1e-3 * (high - low))
         if noisy_air.mean() > 0.03:
             return cls(float(low), water)

@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import fft
+from numpy import fft
 
 from quietct.dtypes import Doubles, Floats
 from quietct.filters import HALF_BAND

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
 from upath import UPath
 
+from quietct.filters import blur
 from quietct.methods.method import Model
 from quietct.methods.mosaic import dictionaries, draw_atoms
 from quietct.outputs.paths import ResultPaths
@@ -176,7 +176,7 @@ def _removed_map(evidence: Evidence) -> dict[str, object] | None:
         return None
     z, stride = shown[len(shown) // 2], ceil(max(height, width) / (2 * MAP_PIXELS))
     before, after = (v.read(range(z, z + 1))[0][0] for v in (evidence.before, evidence.after))
-    rms_hu = np.sqrt(ndimage.gaussian_filter((before - after)[::stride, ::stride] ** 2, 3))
+    rms_hu = np.sqrt(blur((before - after)[::stride, ::stride] ** 2, 3))
     top_hu = 5 * max(1, ceil(np.quantile(rms_hu, 0.995) / 5))
     picture = heat_map(rms_hu, top_hu)
     picture.thumbnail((MAP_PIXELS, MAP_PIXELS))

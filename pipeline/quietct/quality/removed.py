@@ -7,10 +7,9 @@ atom's responses nearby.
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from quietct.dtypes import Floats, Indices, Mask
-from quietct.filters import blur, halve, transposed
+from quietct.filters import blur, convolve, halve, transposed
 from quietct.jit import kernel
 from quietct.sparse import ridges
 from quietct.sparse.lanes import filled, larger, load, total
@@ -33,6 +32,7 @@ FINEST, COARSEST = 0.65, 2.5
 # A layer with less of the noise than this is judged as if it had that much.
 LEAST_SHARE = 0.1
 _SAMPLED = 4
+_NEIGHBOURS = np.full(3, 1 / 3, np.float32)
 
 
 class Find(NamedTuple):
@@ -60,16 +60,19 @@ def _search_scale(before: Floats, after: Floats) -> list[Find]:
     layer = before - after
     removed, kept, smooth = blur(layer, FINEST), blur(after, FINEST), blur(after, COARSEST)
     body = _body(smooth)
-    y, x = (_SAMPLED * each for each in np.nonzero(body))
-    if not len(y):
+    if not body.any():
         return []
+
+    def in_body(image: Floats) -> Floats:
+        return image[::_SAMPLED, ::_SAMPLED][body]
+
     # The finest grain is nearly all noise, and shows how much of that the layer holds.
     gone, left = (
-        np.median(np.abs(a[y, x] - b[y, x])) for a, b in ((layer, removed), (after, kept))
+        _median(np.abs(in_body(a) - in_body(b))) for a, b in ((layer, removed), (after, kept))
     )
-    level, least = blur(np.abs(removed), 10), float(left) * LEAST_SHARE + 1e-6
-    share = float(max(gone, least) / (max(gone, least) + left))
-    np.maximum(level, max(float(np.median(level[y, x])), VISIBLE_HU, least), out=level)
+    level, least = blur(np.abs(removed), 10), left * LEAST_SHARE + 1e-6
+    share = max(gone, least) / (max(gone, least) + left)
+    np.maximum(level, max(_median(in_body(level)), VISIBLE_HU, least), out=level)
     rows, columns, scores = _search(removed / level, LEAST_SCORE / share)
     rows, columns = rows.clip(max=len(layer) - 1), columns.clip(max=layer.shape[1] - 1)
     if len(scores):
@@ -87,15 +90,33 @@ def _search_scale(before: Floats, after: Floats) -> list[Find]:
 
 def _body(smooth: Floats) -> Mask:
     """At every `_SAMPLED`-th pixel: off the slice's edge, and not in the air or a blanket in it."""
-    coarse = smooth[::_SAMPLED, ::_SAMPLED]
-    spaces, _ = ndimage.label(coarse < TISSUE_HU)
+    coarse = smooth[::_SAMPLED, ::_SAMPLED].copy()
     body = np.zeros(coarse.shape, bool)
     body[1:-1, 1:-1] = coarse[1:-1, 1:-1] > AIR_HU + 1
-    # A crop's lung reaches the edge too, but is denser than air.
-    for label in np.unique([*spaces[[0, -1]].ravel(), *spaces[:, [0, -1]].ravel()]):
-        if label and np.median(coarse[space := spaces == label]) <= AIR_HU + 1:
-            body &= ~space
-    return body
+    return body & ~_surroundings(coarse)
+
+
+@kernel
+def _surroundings(hu: Floats) -> Mask:
+    """The spaces that reach the slice's edge and are mostly air. A crop's lung is denser."""
+    height, width = hu.shape
+    seen, around = np.zeros(hu.shape, np.bool_), np.zeros(hu.shape, np.bool_)
+    space = np.empty((hu.size, 2), np.intp)
+    for y, x in np.ndindex(height, width):
+        if (0 < y < height - 1 and 0 < x < width - 1) or seen[y, x] or hu[y, x] >= TISSUE_HU:
+            continue
+        space[0, 0], space[0, 1], seen[y, x] = y, x, True
+        filled_to, size, airy = 0, 1, 0
+        while filled_to < size:
+            row, column = space[filled_to, 0], space[filled_to, 1]
+            filled_to, airy = filled_to + 1, airy + (hu[row, column] <= AIR_HU + 1)
+            for v, u in (row - 1, column), (row + 1, column), (row, column - 1), (row, column + 1):
+                if 0 <= v < height and 0 <= u < width and not seen[v, u] and hu[v, u] < TISSUE_HU:
+                    space[size, 0], space[size, 1], seen[v, u] = v, u, True
+                    size += 1
+        for n in range(size if 2 * airy > size else 0):
+            around[space[n, 0], space[n, 1]] = True
+    return around
 
 
 def _search(layer: Floats, bar: float) -> tuple[Indices, Indices, Floats]:
@@ -108,21 +129,27 @@ def _search(layer: Floats, bar: float) -> tuple[Indices, Indices, Floats]:
 
 
 def _spreads(responses: Floats, reach: int) -> Floats:
-    magnitudes = ndimage.uniform_filter(_mean_magnitudes(responses, reach), (1, 3, 3))
+    magnitudes = convolve(_mean_magnitudes(responses, reach), _NEIGHBOURS).transpose(2, 0, 1)
     # The layer is in units of its level, so only a cell from which nothing went is near 0.
-    usual = np.median(magnitudes[magnitudes >= magnitudes.max() / 4]) + 1e-3
-    return np.asarray(np.sqrt(np.pi / 2) * magnitudes.clip(usual, MOST_SPREAD * usual), np.float32)
+    usual = _median(magnitudes[magnitudes >= magnitudes.max() / 4]) + 1e-3
+    spreads = magnitudes.clip(usual, MOST_SPREAD * usual) * np.float32(np.sqrt(np.pi / 2))
+    return np.ascontiguousarray(spreads)
+
+
+def _median(values: Floats) -> float:
+    """NumPy sorts in a third of the time that its own median takes."""
+    return float(np.sort(values)[len(values) // 2])
 
 
 @kernel
 def _mean_magnitudes(responses: Floats, reach: int) -> Floats:
     slopes, rows, width = responses.shape
     depth = CELL // max(reach, 1)
-    means = np.empty((slopes, rows // depth, width // CELL - 2), np.float32)
-    for slope, y, x in np.ndindex(means.shape):
+    means = np.empty((rows // depth, width // CELL - 2, slopes), np.float32)
+    for slope, y, x in np.ndindex(slopes, *means.shape[:2]):
         sums = filled(0, CELL)
         for row in range(y * depth, (y + 1) * depth):
             values = load(responses, (slope, row, (x + 1) * CELL), CELL)
             sums += larger(values, 0 - values)
-        means[slope, y, x] = total(sums) / (depth * CELL)
+        means[y, x, slope] = total(sums) / (depth * CELL)
     return means

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pydantic
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import ndimage
 
 from quietct.dtypes import Floats, Mask
+from quietct.filters import dilate
 from quietct.noise.spectrum import LEAST_KURTOSIS
 from quietct.quality.blocks import Blocks
 from quietct.quality.lines import kept_lines, pack_lines
@@ -154,7 +154,7 @@ def _shifts(blocks: Blocks) -> dict[str, object]:
     by_noise = float(np.sort(steps)[steps.size // 2]) if steps.size else 0.0
     low, high = np.transpose(list(TISSUES_HU.values()))[..., None, None]
     inside = (blocks.mean_hu > low) & (blocks.mean_hu < high)
-    around = ndimage.maximum_filter(inside, (1, 3, 3)) & ~inside
+    around = dilate(inside) & ~inside
     # For each tissue, its own blocks and then those around it.
     masks = np.stack([inside, around], axis=1).reshape(len(inside), 2, -1)
     counts, sums, squares = ((masks @ change.ravel() ** power) for power in range(3))

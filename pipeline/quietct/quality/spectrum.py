@@ -9,11 +9,12 @@ from functools import lru_cache
 from typing import Self
 
 import numpy as np
+from numpy import fft
 from numpy.typing import ArrayLike
-from scipy import fft, ndimage
 
 from quietct.dtypes import Doubles, Floats, Indices
 from quietct.errors import InputError
+from quietct.filters import gaussian
 
 PixelMm = tuple[float, float]
 POINTS_PER_RING = 8
@@ -71,8 +72,8 @@ class Spectrum:
         measured = np.concatenate([self.frequencies_per_mm, further])
         frequencies = np.linspace(0, measured[-1], POINTS_PER_RING * (len(power) - 1) + 1)
         fine = np.interp(frequencies, measured, power)
-        blur = POINTS_PER_RING * len(self.frequencies_per_mm) / 30
-        return frequencies, ndimage.gaussian_filter1d(fine, blur, mode="nearest")
+        taps = gaussian(POINTS_PER_RING * len(self.frequencies_per_mm) / 30)
+        return frequencies, np.convolve(np.pad(fine, len(taps) // 2, "edge"), taps, "valid")
 
 
 def noise_power_spectrum(regions: ArrayLike, pixel_mm: PixelMm) -> Spectrum:

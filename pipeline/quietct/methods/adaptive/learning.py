@@ -1,9 +1,9 @@
 """Learning the adaptive method's structure atoms and classes of patches from a scan."""
 
 from functools import cache
+from statistics import NormalDist
 
 import numpy as np
-from scipy import special
 
 from quietct.dtypes import Doubles, Floats
 from quietct.methods.adaptive.patches import (
@@ -89,12 +89,13 @@ def _fixed_atoms() -> Doubles:
     """
     bumps = np.exp(-0.5 * np.subtract.outer(np.arange(SIDE), np.arange(SIDE)) ** 2)
     y, x = np.subtract(np.divmod(np.arange(VALUES), SIDE), (SIDE - 1) / 2)
-    edges = [
-        special.ndtr((y * np.sin(angle) + x * np.cos(angle) - offset) / EDGE_PIXELS)
+    distances = [
+        y * np.sin(angle) + x * np.cos(angle) - offset
         for angle in np.linspace(0, np.pi, 24, endpoint=False)
         for offset in np.arange(-3.75, 4, 0.5)
     ]
-    return np.vstack([COSINES[1:], *edges, np.kron(bumps, bumps)])
+    edges = np.vectorize(NormalDist(0, EDGE_PIXELS).cdf)(distances)
+    return np.vstack([COSINES[1:], edges, np.kron(bumps, bumps)])
 
 
 def _turned(patches: Floats, rng: np.random.Generator) -> Floats:

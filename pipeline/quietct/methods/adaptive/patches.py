@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
-from scipy import fft
 
 from quietct.dtypes import Doubles, Floats, Indices
 from quietct.jit import inlined
@@ -15,8 +14,15 @@ from quietct.sparse.patches import axis_origins
 SIDE = 8
 SHAPE = SIDE, SIDE
 VALUES = SIDE * SIDE
-# The orthonormal cosine basis of a patch, as rows. The first is the mean.
-COSINES = np.kron(*[fft.dct(np.eye(SIDE), norm="ortho", axis=0)] * 2)
+
+
+def cosines(length: int) -> Doubles:
+    """The orthonormal basis of the discrete cosine transform, as rows. The first is the mean."""
+    waves = np.cos(np.pi / length * np.outer(np.arange(length), np.arange(length) + 0.5))
+    return np.asarray(waves / np.linalg.norm(waves, axis=1, keepdims=True))
+
+
+COSINES = np.kron(cosines(SIDE), cosines(SIDE))
 # Takes a patch's mean off.
 CENTRING = np.eye(VALUES) - 1 / VALUES
 

@@ -98,15 +98,20 @@ def _differences(
 def _flatten(layer: Floats, detail: Floats, detail_energy: Floats) -> Floats:
     """Move the structure's detail into the layer, where there is next to none of it."""
     one, scale = np.float32(1), np.float32(FLAT_WITHIN**-4)
-    return np.asarray(layer + detail / (one + detail_energy * detail_energy * scale))
+    flattened: Floats = layer + detail / (one + detail_energy * detail_energy * scale)
+    return flattened
 
 
 @kernel
 def _hints(detail: Floats) -> Floats:
-    size = np.abs(detail)
-    hints = np.minimum(np.float32(HINT_GAIN) * size, np.float32(STRONGEST_HINT))
+    gain, strongest = np.float32(HINT_GAIN), np.float32(STRONGEST_HINT)
     faint, plain = np.float32(FAINTEST_HINT), np.float32(PLAIN)
-    return np.asarray(np.copysign(hints, detail) * ((size > faint) & (size < plain)))
+    hints = np.empty_like(detail)
+    for y in range(detail.shape[0]):
+        for x in range(detail.shape[1]):
+            hint = min(max(gain * detail[y, x], -strongest), strongest)
+            hints[y, x] = hint if faint < abs(detail[y, x]) < plain else np.float32(0)
+    return hints
 
 
 @kernel

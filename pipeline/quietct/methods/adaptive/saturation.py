@@ -3,6 +3,7 @@
 import numpy as np
 
 from quietct.dtypes import Floats, Mask
+from quietct.filters import dilate, erode
 
 
 def keep_saturation(result: Floats, image: Floats, padding: Mask) -> None:
@@ -17,17 +18,7 @@ def keep_saturation(result: Floats, image: Floats, padding: Mask) -> None:
         at_limit = image == limit
         if np.count_nonzero(at_limit) == 1:
             continue
-        region = ~_dilate(~(at_limit | padding))
+        region = erode(at_limit | padding)
         for _ in range(3):
-            region = _dilate(region) & at_limit
+            region = dilate(region) & at_limit
         np.copyto(result, limit, where=region)
-
-
-def _dilate(mask: Mask) -> Mask:
-    """By a square of 3x3, in a twentieth of scipy.ndimage's time."""
-    for _ in range(2):
-        grown = mask.copy(order="K")
-        grown[1:] |= mask[:-1]
-        grown[:-1] |= mask[1:]
-        mask = grown.T
-    return mask

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft
 
 from quietct.dtypes import Doubles, Floats
 from quietct.filters import add_scaled
+from quietct.methods.adaptive.patches import cosines
 
 # Slices within this length show the same anatomy. More than four add too little for their time.
 WINDOW_MM = 7.0
@@ -57,8 +57,8 @@ def roll(
     segment the window stands still while its grid shifts, so the outer slices get as many.
     """
     depth = len(correlation)
-    cosines = fft.dct(np.eye(depth, dtype=np.float32), norm="ortho", axis=0)
-    gains = np.diag(cosines @ correlation @ cosines.T).clip(min=0.01).astype(np.float32)
+    basis = cosines(depth).astype(np.float32)
+    gains = np.diag(basis @ correlation @ basis.T).clip(min=0.01).astype(np.float32)
     window: deque[Layers] = deque(maxlen=depth)
     read_to = with_reach(wanted, depth, segment).start
     sums: dict[int, Floats] = {}
@@ -71,10 +71,10 @@ def roll(
         layers = list(zip(*(each.images for each in window), strict=True))
         bands = []
         for k in range(depth):
-            images = tuple(_mix(layer, cosines[k]) for layer in layers)
+            images = tuple(_mix(layer, basis[k]) for layer in layers)
             bands.append(filter_(Layers(images, gains[k] * variances), first, k == 0))
         for z in range(max(first, wanted.start), min(first + depth, wanted.stop)):
-            sums[z] = _mix(bands, cosines[:, z - start] / depth, sums.get(z))
+            sums[z] = _mix(bands, basis[:, z - start] / depth, sums.get(z))
         if first in sums:
             done = window[first - start]
             yield Layers((done.images[0], sums.pop(first)), done.variances)
