@@ -32,3 +32,11 @@ def test_a_radial_filter_multiplies_each_wave_as_it_says_and_about_as_asked():
     found = np.fft.fft2(np.fft.ifftshift(radial(impulse))).real
     np.testing.assert_allclose(found, radial.gains(frequencies), atol=1e-5)
     np.testing.assert_allclose(found, wanted, atol=0.06)
+
+
+@given(sides, sides, st.integers(1, 3), st.sampled_from([0.05, 0.95]))
+def test_dilation_and_erosion_are_scipys(height, width, reach, density):
+    masks = np.random.default_rng(0).random((2, height, width)) < density
+    size = 1, 2 * reach + 1, 2 * reach + 1
+    assert np.array_equal(filters.dilate(masks, reach), ndimage.maximum_filter(masks, size))
+    assert np.array_equal(filters.erode(masks, reach), ndimage.minimum_filter(masks, size))

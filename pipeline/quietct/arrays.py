@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_limits
 
 from quietct.denoising import apply_model, learn_model, prepare_model, reuse_model, settings_for
 from quietct.dtypes import Floats
@@ -15,7 +14,7 @@ from quietct.errors import InputError
 from quietct.images import as_volume, is_own_image
 from quietct.methods import DEFAULT, find_method
 from quietct.methods.method import Model
-from quietct.parallel import ParallelMap, cut_slabs, numeric_map, usable_cores
+from quietct.parallel import ParallelMap, cut_slabs, numeric_map, one_blas_thread, usable_cores
 from quietct.slab import SLAB_VOXELS
 from quietct.volume import Volume
 
@@ -187,5 +186,5 @@ def _denoise_volume(
 def _threads(workers: int) -> Iterator[ParallelMap]:
     if workers < 1:
         raise InputError(f"workers is {workers}: give 1 or more")
-    with threadpool_limits(1):
+    with one_blas_thread():
         yield numeric_map(workers)

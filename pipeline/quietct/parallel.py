@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from itertools import pairwise
 from typing import Any, Protocol, TypeVar
@@ -69,29 +69,31 @@ def thread_map(
 def one_blas_thread() -> Iterator[None]:
     """Keep NumPy's BLAS on the calling thread, as a context or a decorator.
 
-    Our products are too small to gain from more, and the OpenMP build of OpenBLAS crashes in a
-    forked process, such as a DataLoader's worker, if it asks for threads that its parent had.
+    A threaded sum rounds differently, and our products are too small to gain from it. The OpenMP
+    build of OpenBLAS also crashes in a forked process, such as a DataLoader's worker, if it asks
+    for threads that its parent had.
     """
-    with _thread_pools().limit(limits=1):
+    with limit_blas():
         yield
+
+
+def limit_blas() -> AbstractContextManager[object]:
+    """`one_blas_thread` from now on. A new thread needs it: OpenMP keeps a limit for each."""
+    limit: AbstractContextManager[object] = _thread_pools().limit(limits=1)
+    return limit
 
 
 @cache
 def _thread_pools() -> Any:
+    import numpy  # noqa: F401 (the controller sees only what is loaded)
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
 
 
 def numeric_map(workers: int) -> ParallelMap:
-    """`thread_map` with BLAS on one thread in each, because a threaded sum rounds differently.
-
-    Use it inside `threadpool_limits(1)`, which puts the process's own limit back.
-    """
-    from threadpoolctl import threadpool_limits
-
-    # OpenMP builds of BLAS keep a limit for each thread.
-    return partial(thread_map, workers=workers, initializer=partial(threadpool_limits, 1))
+    """`thread_map` for work that uses BLAS. Use it inside `one_blas_thread`."""
+    return partial(thread_map, workers=workers, initializer=limit_blas)
 
 
 def in_background(function: Callable[[], R]) -> Future[R]:

@@ -39,6 +39,17 @@ def test_a_small_job_runs_in_this_process_and_a_cut_file_fails_its_own(tmp_path)
     assert_denoised(tmp_path / "out", volumes)
 
 
+def test_the_default_loads_no_slow_library_that_it_can_do_without(tmp_path):
+    write_archive(tmp_path / "in", scans=1, slices=2)
+    for out in ("compiled", "loaded"):
+        command = [*QUIETCT, "denoise", "in", "-o", out, "--state", "state"]
+        timed = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+        ended = subprocess.run(command, cwd=tmp_path, env=timed, capture_output=True, check=True)
+    loaded = {line.split()[-1] for line in ended.stderr.decode().splitlines()}
+    assert "numba" in loaded
+    assert not loaded & {"ray", "scipy.special", "scipy.linalg", "numba.np.arraymath", "skimage"}
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -3,9 +3,11 @@ import pytest
 import pywt
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import fft
 
 import quietct
 from quietct.methods import curvelet, filter_banks
+from quietct.methods.adaptive.patches import cosines
 from quietct.methods.frames import FramesSettings
 from tests.methods.images import noisy, rms, shapes
 
@@ -80,3 +82,9 @@ def test_a_coherent_frame_needs_the_orthogonal_threshold():
         for way in ("orthogonal", "weights")
     )
     assert orthogonal < 0.8 * weights
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 8])
+def test_the_cosine_basis_is_scipys(length):
+    expected = fft.dct(np.eye(length), norm="ortho", axis=0)
+    np.testing.assert_allclose(cosines(length), expected, atol=1e-12)

@@ -89,15 +89,14 @@ def load(method: str) -> None:
 def _load(method: str) -> None:
     """Make this process ready for a method."""
     _enter_worker()
-    from threadpoolctl import threadpool_limits
-
     from quietct.engine.memory import reuse_freed_memory
     from quietct.methods import find_method
+    from quietct.parallel import limit_blas
     from quietct.warm_up import warm_up
 
     reuse_freed_memory()
     find_method(method)
-    threadpool_limits(1)
+    limit_blas()
     warm_up(method)
 
 

@@ -14,7 +14,6 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from threadpoolctl import threadpool_limits
 from upath import UPath
 
 from quietct.engine.dispatch import Engine
@@ -28,7 +27,7 @@ from quietct.engine.superseding import Superseder
 from quietct.errors import InputError
 from quietct.outputs.paths import ResultPaths, is_ours
 from quietct.outputs.result import Result
-from quietct.parallel import ParallelMap, in_background
+from quietct.parallel import ParallelMap, in_background, one_blas_thread
 from quietct.sources.discovery import find, find_again
 from quietct.sources.files import locate_source
 from quietct.sources.findings import Cause, Failed, Skipped, digest
@@ -190,7 +189,7 @@ def mirror_fields(
 
 @contextmanager
 def in_this_process(workers: int | None, timeout_s: float = TASK_TIMEOUT_S) -> Iterator[Executor]:
-    with threadpool_limits(1):
+    with one_blas_thread():
         yield ThreadExecutor(workers, timeout_s)
 
 

@@ -19,7 +19,6 @@ from math import inf
 from pathlib import Path
 from typing import Any, Protocol
 
-from threadpoolctl import threadpool_limits
 from upath import UPath
 
 from quietct.engine.faults import OutageError, ScanError, is_out_of_space
@@ -28,7 +27,7 @@ from quietct.engine.memory import usable_memory
 from quietct.engine.steps import Stopwatch, prepared_model
 from quietct.errors import InputError
 from quietct.outputs.paths import StatePaths
-from quietct.parallel import in_background, usable_cores
+from quietct.parallel import in_background, limit_blas, usable_cores
 from quietct.sources.files import SourceChanged
 from quietct.sparse.tally import patches_coded
 from quietct.storage import is_local, storage_faults, write_file
@@ -117,7 +116,7 @@ class Executor(Protocol):
 
 
 class ThreadExecutor:
-    """Runs each step on a thread of this process. Use it inside `threadpool_limits(1)`."""
+    """Runs each step on a thread of this process. Use it inside `one_blas_thread`."""
 
     def __init__(self, workers: int | None = None, timeout_s: float = TASK_TIMEOUT_S) -> None:
         self.cores, self._timeout_s = workers or usable_cores(), timeout_s
@@ -136,7 +135,7 @@ class ThreadExecutor:
 
     def model(self, result: UPath, checksum: str) -> object:
         def prepare() -> object:
-            threadpool_limits(1)
+            limit_blas()
             return prepared_model(result, checksum)
 
         return in_background(prepare)
@@ -148,7 +147,7 @@ class ThreadExecutor:
             return step(*(one.result() if isinstance(one, Future) else one for one in given))
 
         def advance() -> TaskEvent:
-            threadpool_limits(1)
+            limit_blas()
             return next(events)
 
         job = Job.unpack(packed)

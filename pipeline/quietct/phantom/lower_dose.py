@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_limits
 
 from quietct.dtypes import Floats
 from quietct.images import as_volume, is_own_image
-from quietct.parallel import cut_slabs, numeric_map, usable_cores
+from quietct.parallel import cut_slabs, numeric_map, one_blas_thread, usable_cores
 from quietct.phantom.added_noise import DoseLowering
 from quietct.phantom.scanner import LANES
 from quietct.volume import Volume
@@ -65,7 +64,7 @@ def lower_dose(
 def lowered(volume: Volume, fraction: float, seed: int) -> Floats:
     """All of a volume's slices at the lower dose, made on every core."""
     hu, slabs = np.empty(volume.layout.shape, np.float32), slabs_of(volume)
-    with threadpool_limits(1):
+    with one_blas_thread():
         apply = partial(DoseLowering.learn(volume, fraction, seed).apply, volume)
         for slices, part in zip(slabs, numeric_map(usable_cores())(apply, slabs), strict=True):
             hu[slices.start : slices.stop] = part

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from threadpoolctl import threadpool_limits
 from upath import UPath
 
 from quietct.errors import InputError
@@ -12,7 +11,7 @@ from quietct.image_files import write
 from quietct.outputs.dicom import derived_images, has_series, why_no_dicom
 from quietct.outputs.dicom_attributes import read_attributes
 from quietct.outputs.dose_derivation import DoseDerivation
-from quietct.parallel import numeric_map, usable_cores
+from quietct.parallel import numeric_map, one_blas_thread, usable_cores
 from quietct.phantom.added_noise import DoseLowering
 from quietct.phantom.lower_dose import lowered, slabs_of
 from quietct.sources.findings import digest
@@ -51,7 +50,7 @@ def write_lowered(
 def _write_series(scan: Scan, folder: UPath, fraction: float, seed: int) -> UPath:
     if reason := why_no_dicom(scan):
         raise InputError(reason)
-    with threadpool_limits(1):
+    with one_blas_thread():
         lowering = DoseLowering.learn(scan, fraction, seed)
         header = read_attributes(scan.planes[0].file, False).encode()
         identity = digest(scan.identity, header, lowering.entropy, fraction, version("quietct"))

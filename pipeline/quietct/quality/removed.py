@@ -93,11 +93,11 @@ def _body(smooth: Floats) -> Mask:
     coarse = smooth[::_SAMPLED, ::_SAMPLED].copy()
     body = np.zeros(coarse.shape, bool)
     body[1:-1, 1:-1] = coarse[1:-1, 1:-1] > AIR_HU + 1
-    return body & ~_surroundings(coarse)
+    return body & ~surroundings(coarse)
 
 
 @kernel
-def _surroundings(hu: Floats) -> Mask:
+def surroundings(hu: Floats) -> Mask:
     """The spaces that reach the slice's edge and are mostly air. A crop's lung is denser."""
     height, width = hu.shape
     seen, around = np.zeros(hu.shape, np.bool_), np.zeros(hu.shape, np.bool_)

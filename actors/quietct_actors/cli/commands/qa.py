@@ -131,9 +131,9 @@ def qa(
     from hashlib import sha256
 
     from pydantic_core import to_json
-    from threadpoolctl import threadpool_limits
 
     from quietct.pages.qa import write_index, write_page
+    from quietct.parallel import one_blas_thread
     from quietct.quality.cases import find_scans
     from quietct.quality.qa.insertion import InsertionStudy, study_insertion
     from quietct.quality.qa.other_tools import results_in, series_like, write_scans
@@ -171,7 +171,7 @@ def qa(
     measured, failed = [], [{"source": f.source, "reason": f.reason} for f in found.failed]
     for scan in scans:
         try:
-            with threadpool_limits(1):
+            with one_blas_thread():
                 study = study_of(scan)
         except InputError as error:
             failed.append({"source": scan.source, "reason": str(error)})
