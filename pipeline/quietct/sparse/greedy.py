@@ -34,6 +34,8 @@ BATCH = 16
 DEPENDENT = 4e-6
 # So is a step that takes less than this share of the signal's energy.
 NEGLIGIBLE = 1e-12
+# Keeps the inverse of a floor of 0 finite.
+LEAST_FLOOR = 1e-30
 # The Gram matrix outgrows the nearer caches, so a row is asked for this many blocks ahead.
 AHEAD = 2
 LINE = 16  # values in a cache line
@@ -52,7 +54,7 @@ class Workspace(NamedTuple):
     """One call's scratch arrays."""
 
     correlations: Floats  # (signal, atom), with the residual
-    floors: Floats  # (signal, atom), the squared correlation that noise could reach
+    floors: Floats  # (signal, atom), the squared correlation that noise could reach; then inverted
     directions: Floats  # (step, atom), the atoms' coordinates in the orthonormal basis
     outside: Floats  # (atom,), the energy outside the basis
     triangle: Floats  # (step, step), the chosen atoms' coordinates; the diagonal is inverted
@@ -85,7 +87,7 @@ def pursue(
     starts, chosen, weights = codes
     max_atoms, n_atoms = len(triangle), len(gram)
     has_floors = len(unit_floors) > 0
-    starts[0] = 0
+    least, starts[0] = np.float32(has_floors), 0
     for signal in range(len(signals)):
         row = signal % BATCH
         if row == 0:
@@ -102,12 +104,14 @@ def pursue(
             for x in range(0, n_atoms, BLOCK):
                 if order_recursive:
                     store(outside, (x,), filled(1, BLOCK))
+                if has_floors:
+                    store(floors, (row, x), 1 / (load(floors, (row, x), BLOCK) + LEAST_FLOOR))
                 correlation = load(correlations, (row, x), BLOCK)
                 floor = load(floors, (row, x), BLOCK)
                 highest = largest(_scores(correlation, filled(1, BLOCK), floor, False, has_floors))
                 best, peak = x if highest > peak else best, max(peak, highest)
 
-        while peak > 0:
+        while peak > least:
             correlation = load(correlations, (row, best), BLOCK)
             left, floor = load(outside, (best,), BLOCK), load(floors, (row, best), BLOCK)
             scores = _scores(correlation, left, floor, order_recursive, has_floors)
@@ -178,9 +182,7 @@ def _scores(
     score = correlation * correlation
     if order_recursive:
         score = where_above(outside, 2 * DEPENDENT, score / outside, 0)
-    if has_floors:
-        score = where_above(score, floor, score / floor, 0)
-    return score
+    return score * floor if has_floors else score
 
 
 @inlined

@@ -7,8 +7,10 @@ more finely. Only atoms within 45 degrees of the columns are made here. The tran
 has the rest.
 """
 
+import threading
 from collections.abc import Callable, Mapping
 from functools import cache
+from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,7 +18,16 @@ from numpy.typing import NDArray
 
 from quietct.dtypes import Floats
 from quietct.jit import kernel
-from quietct.sparse.lanes import filled, larger, largest, load, store, total, where_above
+from quietct.sparse.lanes import (
+    aligned_zeros,
+    filled,
+    larger,
+    largest,
+    load,
+    store,
+    total,
+    where_above,
+)
 
 # Reach 0 is the round atom, and reach 1 only a step on the way to reach 2.
 REACHES = 0, 1, 2, 4, 8, 16
@@ -49,11 +60,15 @@ def search(
     `bars` gives the reaches to try, and the standard deviations that each must pass. `hints`,
     (y, x), add to the short atoms' responses of the same sign.
     """
-    found, responses = [], _framed(image)[None]
-    hinted = _NO_HINTS if hints is None else _framed(hints)
-    for reach in REACHES[: REACHES.index(max(bars)) + 1]:
+    found, responses = [], _framed(image, 0)[None]
+    hinted = _NO_HINTS if hints is None else _framed(hints, "hints")
+    _, height, width = responses.shape
+    for turn, reach in enumerate(REACHES[: REACHES.index(max(bars)) + 1]):
         if reach:
-            responses = _lengthen(responses, reach)
+            # Atoms stand on every row that is a multiple of their reach, and on even rows at most.
+            longer = _SCRATCH.array(turn % 2, 2 * reach + 1, height // max(reach, 2), width)
+            _lengthen(responses, longer)
+            responses = longer
         if reach in bars:
             spread = spreads(responses, reach)
             hint = hinted if reach <= LONGEST_HINTED else _NO_HINTS
@@ -116,32 +131,45 @@ def take_out(image: Floats, finds: Finds, shares: Floats, noise_ratio: float) ->
                     store(image, (y, x), load(image, (y, x), _WIDTH) - section * (2 - abs(along)))
 
 
-def _framed(image: Floats) -> Floats:
+class _Scratch(threading.local):
+    """A thread's room for responses. glibc would map and clear fresh arrays for every search."""
+
+    def __init__(self) -> None:
+        self._rooms: dict[object, Floats] = {}
+
+    def array(self, room: object, *shape: int) -> Floats:
+        """An array that holds anything, and lasts until the same room is asked for again."""
+        if len(self._rooms.get(room, ())) < prod(shape):
+            self._rooms[room] = aligned_zeros(prod(shape))
+        return self._rooms[room][: prod(shape)].reshape(shape)
+
+
+_SCRATCH = _Scratch()
+
+
+def _framed(image: Floats, room: object) -> Floats:
     """Filled up with zeros to whole cells, with one more on the left and on the right."""
     height, width = image.shape
-    framed = np.zeros((height + -height % CELL, width + -width % CELL + 2 * CELL), np.float32)
+    framed = _SCRATCH.array(room, height + -height % CELL, width + -width % CELL + 2 * CELL)
+    framed[height:] = framed[:, :CELL] = framed[:, CELL + width :] = 0
     framed[:height, CELL : CELL + width] = image
     return framed
 
 
 @kernel
-def _lengthen(short: Floats, reach: int) -> Floats:
-    """The responses of the atoms of `reach`, from those of half of it. Each has half the rows.
-
-    The exception is reach 2, which stands on the even rows as reach 1 does.
-    """
-    kinds, short_rows, width = short.shape
-    rows = short_rows if reach == 2 else short_rows // 2
+def _lengthen(short: Floats, long: Floats) -> None:
+    """Fill in the responses of the atoms of one reach, from those of half of it."""
+    (kinds, short_rows, width), (slopes, rows, _) = short.shape, long.shape
+    reach, step = slopes // 2, short_rows // rows
     apart = 1 if reach <= 2 else 2
-    long = np.empty((2 * reach + 1, rows, width), np.float32)
-    for row in range(rows):
-        middle = row * (short_rows // rows)
-        above, below = max(middle - apart, 0), min(middle + apart, short_rows - 1)
-        up, down = np.float32(middle - above) / apart / 2, np.float32(below - middle) / apart / 2
-        for slope in range(len(long)):
-            shift = slope - reach
-            # An odd slope lies between two of the short atoms'.
-            left, right = min(slope // 2, kinds - 1), min((slope + 1) // 2, kinds - 1)
+    for slope in range(slopes):
+        shift = slope - reach
+        # An odd slope lies between two of the short atoms'.
+        left, right = min(slope // 2, kinds - 1), min((slope + 1) // 2, kinds - 1)
+        for row in range(rows):
+            middle = row * step
+            above, below = max(middle - apart, 0), min(middle + apart, short_rows - 1)
+            up, down = (middle - above) / apart / 2, (below - middle) / apart / 2
             for x in (0, width - CELL):
                 store(long, (slope, row, x), filled(0, CELL))
             for x in range(CELL, width - CELL, CELL):
@@ -151,7 +179,6 @@ def _lengthen(short: Floats, reach: int) -> Floats:
                     sums += load(short, (kind, above, x - shift), CELL) * up
                     sums += load(short, (kind, below, x + shift), CELL) * down
                 store(long, (slope, row, x), sums * (1 if left == right else 0.5))
-    return long
 
 
 @kernel
