@@ -40,6 +40,17 @@ def send(port, images, **options):
         return association and [association.send_c_store(one).get("Status") for one in images]
 
 
+def edited(files, **attributes):
+    images = [pydicom.dcmread(file) for file in files]
+    for image in images:
+        image.update(attributes)
+    return images
+
+
+def sizes(pacs):
+    return [len(images) for images in pacs.series().values()]
+
+
 class Pacs:
     """Keeps every image that it takes, repeats too. `answer` gives the status for an image."""
 

@@ -5,12 +5,11 @@ Its table lies in the machine's index. If that is lost, the files' headers are r
 
 import os
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from quietct.errors import InputError
-from quietct.sources.dicom.header import Header, Slice
+from quietct.sources.dicom.header import Header
 from quietct.sources.dicom.lone_slices import FEWEST_SLICES
 from quietct.sources.files import SourceFile
 from quietct_actors.service.labels import Labeller
@@ -20,13 +19,13 @@ from quietct_actors.service.reading import (
     STRAY,
     Content,
     Landed,
-    read_contents,
-    read_hu_hash,
+    file_of,
     read_labels,
     slices_by_spot,
 )
 from quietct_actors.service.state.events import Arrived, Changed, Twin
-from quietct_actors.service.state.machine import Machine, middle_tag
+from quietct_actors.service.state.machine import Machine
+from quietct_actors.service.twins import Twins
 
 _SCHEMA = (
     """CREATE TABLE IF NOT EXISTS files (
@@ -40,9 +39,7 @@ _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS listed (folder BLOB PRIMARY KEY, root BLOB, since REAL)",
 )
 _IS_ODD = f"(key = '{STRAY}' OR key GLOB '{BROKEN}*')"
-# Each correction is found from the one before, so the last few twins are enough.
-MOST_TWINS = 8
-_MOST_HEADERS_KEPT, _MOST_PAIRS_KEPT = 20_000, 2000
+_MOST_HEADERS_KEPT = 20_000
 
 
 class Inbox:
@@ -52,7 +49,7 @@ class Inbox:
         self.machine, self._labeller, self._run = machine, labeller, machine.run
         # Headers are kept from a file's arrival until its series settles, to be read only once.
         self._headers: dict[tuple[str, SourceFile], list[Content]] = {}
-        self._compared: set[frozenset[str]] = set()
+        self.twins = Twins(machine)
         for statement in _SCHEMA:
             self._run(statement)
 
@@ -84,13 +81,15 @@ class Inbox:
             }
             stirred = {one.file.url: one for group in by_key.values() for one in group}
             changed = {key for one in stirred.values() for key in self._put(one, arrival.root)}
-            for key in (key for key in by_key if key in arrived):
+            twins = {key: self.twins.by_bytes(key, by_key[key]) for key in by_key if key in arrived}
+            for key in twins:
                 at = min(max(one.at for one in by_key[key]), time.time()) or None
-                twins = self._twins(key, by_key[key])
-                event = replace(arrival, labels=labels[key], twins=twins, at=at)
+                event = replace(arrival, labels=labels[key], twins=twins[key], at=at)
                 self.machine.report(key, event)
             self._report_changes(changed - arrived, arrival.root)
         for key in known:
+            for twin in twins.get(key, ()) if labels[key] else ():
+                self.twins.note(key, twin)
             for one in by_key[key]:
                 if key in arrived and arrival.source != "old":
                     self._report_decoded_twins(key, one.contents[key])
@@ -169,41 +168,14 @@ class Inbox:
             one.written_at > since and not self._run(query, key, one.inode) for one in landed
         )
 
-    def _twins(self, key: str, landed: list[Landed]) -> tuple[str, ...]:
-        query = "SELECT key FROM files WHERE pixels = ? AND key != ? ORDER BY rowid DESC LIMIT ?"
-        rows = (row for one in landed for row in self._run(query, one.pixels, key, MOST_TWINS))
-        return tuple(sorted({twin for (twin,) in rows}))
-
     def _report_decoded_twins(self, key: str, contents: list[Content]) -> None:
-        """Find a correction before it settles, while the wrong result could still leave.
-
-        `_twins` misses one that is in other bytes, or whose files have replaced the wrong ones.
-        """
-        for spot, ours in slices_by_spot(contents).items():
-            # Whatever keeps a slice from being read is dealt with when its series settles.
-            with suppress(Exception):
-                for twin in self._with_pixels_of(ours, spot, key):
-                    series = self.machine.get(key)
-                    if twin != key and series.labels:
+        # Whatever keeps a slice from being read is dealt with when its series settles.
+        with suppress(Exception):
+            for ours in slices_by_spot(contents).values():
+                for twin in self.twins.by_pixels(key, ours):
+                    if (series := self.machine.get(key)).labels:
                         self.machine.report(twin, Twin(key, series.labels, series.arrived_at))
-
-    def _with_pixels_of(self, ours: Slice, spot: str, key: str) -> Iterator[str]:
-        """Series under way. A slice is decoded only if one of them has a slice in its place."""
-        query = """SELECT key, folder, name, size, stamp FROM files CROSS JOIN tags USING (key)
-            WHERE spot = ? AND key != ? AND tag = 'under way' ORDER BY files.rowid DESC LIMIT ?"""
-        if len(self._compared) > _MOST_PAIRS_KEPT:
-            self._compared.clear()
-        rows = self._run(query, spot, key, MOST_TWINS)
-        rows = [row for row in rows if frozenset((key, row[0])) not in self._compared]
-        middle = middle_tag(ours.origin_mm)
-        if not ((rows or self.machine.count(middle)) and (pixels := read_hu_hash(ours))):
-            return
-        yield from self.machine.keys(f"{middle} {pixels}", MOST_TWINS)
-        for other, *row in rows:
-            with suppress(InputError, KeyError):
-                if read_hu_hash(slices_by_spot(read_contents(_file(*row))[other])[spot]) == pixels:
-                    yield other
-                self._compared.add(frozenset((key, other)))
+                        self.twins.note(key, twin)
 
     def _put(self, landed: Landed, root: str) -> set[str]:
         """Returns the series that this makes a difference to."""
@@ -242,11 +214,7 @@ class Inbox:
 
     def _files(self, condition: str, *values: object) -> list[SourceFile]:
         rows = self._run(f"SELECT folder, name, size, stamp FROM files WHERE {condition}", *values)
-        return [_file(*row) for row in rows]
-
-
-def _file(folder: bytes, name: bytes, size: int, stamp: str) -> SourceFile:
-    return SourceFile(os.fsdecode(folder + b"/" + name), None, size, stamp)
+        return [file_of(*row) for row in rows]
 
 
 def _place(path: str) -> tuple[bytes, bytes]:

@@ -134,7 +134,7 @@ class Intake(Loop):
         stacked.lies_by_a_broken_file = bool(strays or self._inbox.beside(key, BROKEN))
         is_chosen = self._backfill and not series.versions and self._backfill.matches(series)
         event = stacked.settled(series, self._settings, self._link.results, bool(is_chosen))
-        twins = set(stacked.twins(series, event, self._machine)) - {key}
+        twins = set(self._inbox.twins.on_settling(series, stacked, event)) - {key}
         event = replace(event, twins=tuple(sorted(twins)), scattered=self._inbox.is_scattered(key))
         series = self._machine.report(key, event)
         for failed in stacked.failed:

@@ -7,19 +7,17 @@ from typing import NamedTuple
 
 import pydicom
 
-from quietct.dtypes import Floats, Mask
 from quietct.engine.faults import is_of_storage
 from quietct.errors import InputError
-from quietct.outputs.manifest import checksum
 from quietct.sources.catalogue import judge_stray, name_pattern
 from quietct.sources.dicom.header import Header, Slice
-from quietct.sources.dicom.pixels import read_planes
 from quietct.sources.files import SourceFile, opened
 from quietct.sources.findings import Failed, digest
-from quietct.sources.scan import Plane, Scan
+from quietct.sources.scan import Scan
 from quietct.sources.survey import ZipSource, survey
 from quietct.sources.walking import Stray, zip_members
 from quietct_actors.service.labels import Labeller
+from quietct_actors.service.likeness import spot_of
 from quietct_actors.service.state.series import Labels
 
 Content = Header | Scan | Failed
@@ -59,6 +57,11 @@ def read_landed(file: SourceFile, at: float = 0.0, header: Header | None = None)
         )
         return Landed(file, contents, at, str(status.st_ino), status.st_ctime, pixels)
     return Landed(file, contents, at)
+
+
+def file_of(folder: bytes, name: bytes, size: int, stamp: str) -> SourceFile:
+    """The file in a row of the inbox's table."""
+    return SourceFile(os.fsdecode(folder + b"/" + name), None, size, stamp)
 
 
 def read_contents(file: SourceFile) -> dict[str, list[Content]]:
@@ -107,20 +110,8 @@ def read_dataset(file: SourceFile) -> pydicom.Dataset:
 
 
 def slices_by_spot(contents: Iterable[Content]) -> dict[str, Slice]:
-    """A spot is a hash of where and when a slice was scanned, which no correction changes."""
     slices = (one for header in contents if isinstance(header, Header) for one in header.slices)
-    return {digest(one.origin_mm, one.time)[:16]: one for one in slices}
-
-
-def hu_hash(hu: Floats, padding: Mask) -> str | None:
-    """What every lossless encoding of a slice shares. A blank one has none."""
-    real = hu[~padding]
-    return checksum(hu.tobytes()) if real.size and real.min() < real.max() else None
-
-
-def read_hu_hash(one: Slice) -> str | None:
-    [image] = read_planes([Plane(one.file, one.frame, one.rescale, one.stored)])
-    return hu_hash(*image)
+    return {spot_of(one): one for one in slices}
 
 
 def _judged(stray: Stray, slices: Collection[tuple[bytes, bytes]]) -> object:

@@ -1,26 +1,21 @@
 """Looking at a series' files once they are quiet, to tell the policy what they hold."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, partial
 from typing import Self
 
 from quietct.engine.job import Job
-from quietct.errors import InputError
-from quietct.sources.dicom.header import Header
+from quietct.sources.dicom.header import Header, Slice
 from quietct.sources.dicom.pixels import pixel_digest
 from quietct.sources.dicom.stacking import stack_series
 from quietct.sources.files import SourceChanged, SourceFile, common_source, stamp_now
 from quietct.sources.findings import Failed, digest
-from quietct.sources.geometry import Vector
 from quietct.sources.scan import Scan
 from quietct_actors.service.engine_link import Results, failure_key
-from quietct_actors.service.inbox import MOST_TWINS
-from quietct_actors.service.reading import Content, hu_hash
+from quietct_actors.service.likeness import Picture, pixels_at
+from quietct_actors.service.reading import Content
 from quietct_actors.service.rules import Route, Routing
 from quietct_actors.service.state.events import Found, Settled
-from quietct_actors.service.state.machine import Machine
 from quietct_actors.service.state.series import Series, Signature, Stack
 
 _IMAGE_DIGITS = 10
@@ -32,13 +27,12 @@ def image_hash(instance_uid: str) -> str:
 
 @dataclass
 class Stacked:
-    """A series as its files now have it. `images` has a hash for each frame, which copies share."""
+    """A series as its files now have it. `slices` are those of DICOM, by file and frame."""
 
     files: list[SourceFile]
     scans: list[Scan]
     failed: list[Failed]
-    images: dict[tuple[SourceFile, int], str]
-    instances: set[str]
+    slices: dict[tuple[SourceFile, int], Slice]
     lies_by_a_broken_file: bool = False
     routes: dict[str, Route] = field(default_factory=dict)
 
@@ -51,44 +45,30 @@ class Stacked:
                 raise SourceChanged(file.url, "changed")
         headers = [one for one in contents if isinstance(one, Header)]
         found = list(stack_series(headers, pixel_digest)) if headers else contents[:1]
-        slices = [one for header in headers for one in header.slices]
         return cls(
             files,
             [one for one in found if isinstance(one, Scan)],
             # A failure with no series beside scans is a bad copy of a slice that has a good one.
             [one for one in found if isinstance(one, Failed) and (one.series or not headers)],
-            {
-                (s.file, s.frame): digest(s.instance_uid, s.origin_mm)[:_IMAGE_DIGITS]
-                for s in slices
-            },
-            {image_hash(one.instance_uid) for one in slices},
+            {(one.file, one.frame): one for header in headers for one in header.slices},
         )
 
     def settled(self, series: Series, routing: Routing, results: Results, redo: bool) -> Settled:
         """This also fills in `routes`."""
+        instances = {image_hash(one.instance_uid) for one in self.slices.values()}
         return Settled(
             series.turn,
             tuple(self._found(scan, series, routing, results, redo) for scan in self.scans),
             tuple(map(failure_key, self.failed)),
             has_gap=self.lies_by_a_broken_file or any(one.geometry.gaps for one in self.scans),
-            lacks_images=self.lies_by_a_broken_file or not series.missed <= self.instances,
+            lacks_images=self.lies_by_a_broken_file or not series.missed <= instances,
             place=digest(common_source(self.files)) if self.files else "",
             backfill=redo,
             scattered=series.scattered,
         )
 
-    def twins(self, series: Series, event: Settled, machine: Machine) -> Iterator[str]:
-        """Other series with the pixels of a new scan, whatever their encoding, or once had them."""
-        for scan, found in zip(self.scans, event.scans, strict=True):
-            if not scan.is_dicom or series.version(scan.identity):
-                continue
-            yield from machine.keys(f"fingerprint {found.stack.fingerprint}", MOST_TWINS)
-            pixels_at = cache(partial(_pixels_at, scan))
-            # A correction may bring more slices. Anonymisers give different patients one UID.
-            for key in machine.keys(f"uid {scan.series.series_uid}", MOST_TWINS):
-                stacks = [] if key == series.key else [v.stack for v in machine.get(key).versions]
-                if any(s.middle_mm and pixels_at(s.middle_mm) == s.middle_pixels for s in stacks):
-                    yield key
+    def slices_of(self, scan: Scan) -> list[Slice]:
+        return [self.slices[plane.file, plane.frame] for plane in scan.planes if scan.is_dicom]
 
     def _found(
         self, scan: Scan, series: Series, routing: Routing, results: Results, redo: bool
@@ -114,19 +94,9 @@ class Stacked:
         )
 
     def _stack(self, scan: Scan) -> Stack:
-        images = [scan.identity]
-        if scan.is_dicom:
-            images = [self.images[plane.file, plane.frame] for plane in scan.planes]
-        origins = scan.geometry.origins_mm
-        pixels = _pixels_at(scan, middle := origins[len(origins) // 2])
-        fingerprint = digest(origins, pixels)
-        return Stack(scan.identity, frozenset(images), fingerprint, scan.part, middle, pixels)
-
-
-def _pixels_at(scan: Scan, origin_mm: Vector) -> str:
-    """A hash of one slice's HU. If there is none to read, or it is blank, it is like no other's."""
-    with suppress(InputError):
-        if origin_mm in scan.geometry.origins_mm:
-            z = scan.geometry.origins_mm.index(origin_mm)
-            return hu_hash(*scan.read(range(z, z + 1))) or scan.identity
-    return scan.identity
+        slices, origins = self.slices_of(scan), scan.geometry.origins_mm
+        images = {digest(one.instance_uid, one.origin_mm)[:_IMAGE_DIGITS] for one in slices}
+        pixels = pixels_at(scan, middle := origins[len(origins) // 2])
+        noise = Picture(slices[len(slices) // 2]).noise() if slices else None
+        names = scan.identity, frozenset(images or [scan.identity]), digest(origins, pixels)
+        return Stack(*names, scan.part, middle, pixels, noise)

@@ -222,6 +222,8 @@ def tags_of(series: Series) -> Iterator[tuple[str, float]]:
     yield from ((f"alert {alert.key}", 0) for alert in open_alerts(series))
     for version in series.versions:
         yield f"fingerprint {version.stack.fingerprint}", series.arrived_at
+        if noise := version.stack.middle_noise:
+            yield noise_tag(noise.spot, noise.lossy), series.arrived_at
     for version, result in series.results():
         yield from ((f"name {name}", 0) for name in (result.job, result.name))
         deliveries = [one for one in result.deliveries.values() if one.state != "withdrawn"]
@@ -236,6 +238,11 @@ def tags_of(series: Series) -> Iterator[tuple[str, float]]:
 def middle_tag(origin_mm: tuple[float, ...]) -> str:
     """How the tag starts of each scan under way whose middle slice lies there."""
     return "middle " + ",".join(f"{mm:.2f}" for mm in origin_mm)
+
+
+def noise_tag(spot: str, is_lossy: bool) -> str:
+    """The tag of each scan whose middle slice is at that spot."""
+    return f"{'lossy' if is_lossy else 'lossless'} {spot}"
 
 
 def _connect(file: Path) -> sqlite3.Connection:

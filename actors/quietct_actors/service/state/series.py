@@ -32,6 +32,19 @@ class Labels:
 
 
 @dataclass(frozen=True)
+class NoiseSigns:
+    """What lossy coding leaves of the noise of the slice at `spot`: a bit for each of its details.
+
+    It shows nothing of the picture. `lossy` says that the slice may have been through such coding.
+    """
+
+    spot: str
+    lossy: bool
+    tiles: tuple[int, ...]
+    signs: str
+
+
+@dataclass(frozen=True)
 class Stack:
     """What tells one scan from another.
 
@@ -45,6 +58,7 @@ class Stack:
     part: int = 0
     middle_mm: tuple[float, float, float] | None = None
     middle_pixels: str = ""
+    middle_noise: NoiseSigns | None = None
 
     def __deepcopy__(self, memo: object) -> "Stack":
         """It cannot change, and is most of a state's size."""
