@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from quietct.sources.scan import Scan
     from quietct.sources.selection import Selection
 
-# Of whole runs with the default method on real scans; docs/inputs.md says how they were found.
+# Of whole runs with the default method on real scans, as in docs/figures.md.
 _RESULT_BYTES_PER_VOXEL = 1.4
 _RESULT_BYTES_PER_SCAN = 4e6
 _CORE_SECONDS_PER_VOXEL = 0.062 / 512**2
