@@ -53,6 +53,12 @@ def test_another_reader_finds_the_pixels_in_their_place(result, tmp_path):
     assert Result(result).manifest.geometry == scan.geometry
 
 
+def test_each_stage_has_its_time(result):
+    seconds = Result(result).manifest.seconds
+    assert seconds.keys() == {"learn", "read", "denoise", "write"}
+    assert seconds["write"] > 0
+
+
 def test_only_private_records_name_the_patient(result, tmp_path):
     private = tmp_path / "out" / ".quietct"
     assert private.stat().st_mode & 0o077 == 0

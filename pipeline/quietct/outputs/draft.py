@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 from itertools import count
+from time import perf_counter
 from typing import Self
 
 import numpy as np
@@ -147,7 +148,11 @@ class Draft:
         model_checksum: str,
         seconds: dict[str, float],
     ) -> None:
-        """Round a shard's denoised slices, and store them at every level."""
+        """Round a shard's denoised slices, and store them at every level.
+
+        `seconds` is what they have taken so far, by stage.
+        """
+        start = perf_counter()
         if not np.isfinite(after).all():
             raise InputError("denoising gave values that are not finite: check the scan's rescale")
         slices = self.pyramid.slices(range(shard, shard + 1))
@@ -165,7 +170,7 @@ class Draft:
             source=checksum(np.ascontiguousarray(before).data),
             model=model_checksum,
             measures=measure_slices(before_hu, after_hu, padding, self.scan.geometry.pixel_mm),
-            seconds=seconds,
+            seconds=seconds | {"write": perf_counter() - start},
         )
         write_file(self.path / shard_record_name(shard), record.model_dump_json().encode())
 
