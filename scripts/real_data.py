@@ -62,6 +62,10 @@ def speed_scans(data, slices=128):
     for name, export in ("Chest, lung kernel", "ge_lung_kernel"), ("Head", "philips_cd"):
         image = quietct.read(Path(data, "exports", export))
         yield name, to_length(image.hu), image.spacing_mm
+    # The slowest kind: vessels in every patch, as in a field of view aimed at one lung.
+    chest = quietct.read(Path(data, "exports", "ge_lung_kernel"))
+    lung = np.pad(chest.hu[:, 170:340, 100:210], [(0, 0), (0, 342), (0, 402)], "symmetric")
+    yield "Lung, mirrored to fill the slice", to_length(lung), chest.spacing_mm
 
 
 def read_peers(data):

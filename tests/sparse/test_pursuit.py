@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import orthogonal_mp
 
 import quietct
+from quietct.sparse.greedy import Hopeless
 from quietct.sparse.pursuit import Coder
 from scripts import textbook
 
@@ -109,6 +110,15 @@ def test_the_norms_of_atoms_only_scale_their_weights():
     norms = np.geomspace(0.01, 100, len(atoms))
     scaled = quietct.omp(signals, atoms * norms[:, None], 5).toarray() * norms
     np.testing.assert_allclose(scaled, quietct.omp(signals, atoms, 5).toarray(), atol=1e-4)
+
+
+def test_pursuit_above_noise_stops_at_the_floor_and_gives_up_on_a_hopeless_signal():
+    signals = np.float32([[0, 0, 1, 0, 0], [9, 1, 0, 3, 0], [9, 8, 3, 0, 0], [9, 8, 5, 0, 0]])
+    variances, floors = np.full((4, 1), 4, np.float32), np.ones((1, 5), np.float32)
+    codes = Coder(np.eye(5)).code_above_noise(signals, 5, variances, floors, Hopeless(2, 4.0))
+    assert codes.counts.tolist() == [0, 2, 3, 5]
+    expected = [[0, 0, 0, 0, 0], [9, 0, 0, 3, 0], [9, 8, 3, 0, 0], [9, 8, 0, 0, 0]]
+    np.testing.assert_allclose(codes.synthesize(np.eye(5, dtype=np.float32)), expected, atol=1e-5)
 
 
 def test_synthesis_is_the_product_of_codes_and_atoms():

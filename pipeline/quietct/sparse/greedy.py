@@ -41,6 +41,13 @@ AHEAD = 2
 LINE = 16  # values in a cache line
 
 
+class Hopeless(NamedTuple):
+    """Pursuit gives a signal up if, after so many `atoms`, the next one has over this `score`."""
+
+    atoms: int = 0
+    score: float = np.inf
+
+
 class Dictionary(NamedTuple):
     """Unit atoms as the kernel needs them, filled up with zeros to whole blocks."""
 
@@ -48,6 +55,7 @@ class Dictionary(NamedTuple):
     gram: Floats  # (atom, atom)
     floors: Floats  # (kind of noise, atom), as `Coder.code_above_noise` describes; may be empty
     order_recursive: bool
+    hopeless: Hopeless = Hopeless()
 
 
 class Workspace(NamedTuple):
@@ -82,7 +90,7 @@ def pursue(
     codes: tuple[Indices, Indices, Floats],
 ) -> int:
     """Fill the CSR arrays `codes`. Return how many signals came before one that is not finite."""
-    columns, gram, unit_floors, order_recursive = dictionary
+    columns, gram, unit_floors, order_recursive, hopeless = dictionary
     correlations, floors, directions, outside, triangle = work
     starts, chosen, weights = codes
     max_atoms, n_atoms = len(triangle), len(gram)
@@ -98,7 +106,7 @@ def pursue(
         if not energy < np.inf:
             return signal
         enough, negligible = max_errors[signal] ** 2, NEGLIGIBLE * energy
-        start, count = starts[signal], 0
+        start, count, length = starts[signal], 0, 0
         best, peak = 0, np.float32(0)
         if energy > enough:
             for x in range(0, n_atoms, BLOCK):
@@ -112,6 +120,10 @@ def pursue(
                 best, peak = x if highest > peak else best, max(peak, highest)
 
         while peak > least:
+            if count == hopeless.atoms and peak > hopeless.score:
+                unused = slice(start + count, start + max_atoms)
+                chosen[unused], weights[unused], length = 0, 0, max_atoms
+                break
             correlation = load(correlations, (row, best), BLOCK)
             left, floor = load(outside, (best,), BLOCK), load(floors, (row, best), BLOCK)
             scores = _scores(correlation, left, floor, order_recursive, has_floors)
@@ -160,7 +172,7 @@ def pursue(
                 x += stride
 
         _back_substitute(triangle, weights, start, count)
-        starts[signal + 1] = start + count
+        starts[signal + 1] = start + max(count, length)
     return len(signals)
 
 

@@ -10,7 +10,7 @@ from quietct.dtypes import Doubles, Floats, Indices
 from quietct.errors import InputError
 from quietct.jit import kernel
 from quietct.parallel import one_blas_thread
-from quietct.sparse.greedy import Dictionary, pursue, workspace
+from quietct.sparse.greedy import Dictionary, Hopeless, pursue, workspace
 from quietct.sparse.lanes import BLOCK, aligned_zeros, filled, in_blocks, load, store
 from quietct.sparse.tally import count_coded
 
@@ -154,14 +154,15 @@ class Coder:
         return self._pursue(rows, most, limits, _NO_NOISE, self._dictionary)
 
     def code_above_noise(
-        self, signals: Floats, max_atoms: int, variances: Floats, floors: Floats
+        self, signals: Floats, max_atoms: int, variances: Floats, floors: Floats, hopeless: Hopeless
     ) -> Codes:
         """Code with the atoms whose squared correlation stands highest above `variances @ floors`.
 
         `variances` is (signal, kind of noise), and `floors` is (kind of noise, atom). Pursuit ends
-        when no atom stands above its floor.
+        when no atom stands above its floor. A `hopeless` signal's code is filled up to `max_atoms`
+        with weights of 0.
         """
-        dictionary = self._dictionary._replace(floors=_whole_blocks(floors))
+        dictionary = self._dictionary._replace(floors=_whole_blocks(floors), hopeless=hopeless)
         return self._pursue(
             signals, max_atoms, _error_limits(0, len(signals)), variances, dictionary
         )

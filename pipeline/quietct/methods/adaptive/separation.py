@@ -19,6 +19,7 @@ from quietct.methods.adaptive.patches import (
     whitening,
 )
 from quietct.noise.spectrum import variances_along
+from quietct.sparse.greedy import Hopeless
 from quietct.sparse.lanes import filled, in_blocks, load, store, total
 from quietct.sparse.patches import cut
 from quietct.sparse.product import product
@@ -40,12 +41,14 @@ class Bars(NamedTuple):
     A patch below the first roughness is flat, and spared the pursuit. Where noise alone could be
     as rough, the bar is high, because an atom that noise passes is a speck. Where there is
     structure for certain, more of it is likely, and the bar comes down. A patch that needs
-    `most_atoms`, as at metal or in a dense texture, is all structure, and is kept as it is.
+    `most_atoms`, as at metal or in a dense texture, is all structure, and is kept as it is. So is
+    one that is `hopeless` of needing fewer.
     """
 
     roughness: tuple[float, ...]
     deviations: tuple[float, ...]
     most_atoms: int
+    hopeless: Hopeless = Hopeless()
 
 
 class _Screen(NamedTuple):
@@ -81,10 +84,10 @@ class Separator:
             cosines = product(patches, self._screen.cosines)
             roughness, means = _screen(cosines, variances[batch], self._screen, mean_limit)
             rough = np.flatnonzero(roughness > self._bars.roughness[0])
-            bars = np.interp(roughness[rough], *self._bars).astype(np.float32)
+            bars = np.interp(roughness[rough], *self._bars[:2]).astype(np.float32)
             raised = variances[batch].take(rough, axis=0) * bars[:, None] ** 2
             codes = self._coder.code_above_noise(
-                patches.take(rough, axis=0), most_atoms, raised, self._floors
+                patches.take(rough, axis=0), most_atoms, raised, self._floors, self._bars.hopeless
             )
             counts = np.zeros(len(patches), np.int32)
             counts[rough] = codes.counts

@@ -18,6 +18,7 @@ from quietct.noise.field import at_patches
 from quietct.noise.model import NoiseModel
 from quietct.noise.spectrum import covariances
 from quietct.slab import Slab
+from quietct.sparse.greedy import Hopeless
 
 
 class Effort(NamedTuple):
@@ -29,9 +30,13 @@ class Effort(NamedTuple):
     wiener_strides: Mapping[int, tuple[int, int]]
 
 
-# Edge recovery finds the specks.
+# Edge recovery finds the specks. A patch whose fifth atom has 2.5 times the bar's height nearly
+# always goes on to take ten or more, and in a lung those took a quarter of the time.
 QUICK = Effort(
-    np.r_[SMOOTH_ATOMS, EDGE_ATOMS], Bars((5, 10, 18), (6.2, 5.6, 3.0), 12), {1: (5, 5)}, {}
+    np.r_[SMOOTH_ATOMS, EDGE_ATOMS],
+    Bars((5, 10, 18), (6.2, 5.6, 3.0), 12, Hopeless(4, 2.5**2)),
+    {1: (5, 5)},
+    {},
 )
 THOROUGH = Effort(
     np.r_[SMOOTH_ATOMS, EDGE_ATOMS, SPECK_ATOMS],
