@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
+from numba.core.runtime.nrt import rtsys
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -24,7 +24,7 @@ class _KernelCache(FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         rtsys.initialize(target_context)
-        return self._load_overload(sig, target_context)
+        return self._load_overload(sig, target_context)  # type: ignore[no-untyped-call]
 
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
@@ -32,7 +32,7 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     compiled = numba.njit(nogil=True, **_ARITHMETIC)(function)
     # Raised when neither the package's folder nor the user's cache can be written.
     with suppress(RuntimeError):
-        compiled._cache = _KernelCache(function)
+        compiled._cache = _KernelCache(function)  # type: ignore[no-untyped-call]
     return cast("Callable[P, R]", compiled)
 
 

@@ -93,7 +93,8 @@ def _body(smooth: Floats) -> Mask:
     coarse = smooth[::_SAMPLED, ::_SAMPLED].copy()
     body = np.zeros(coarse.shape, bool)
     body[1:-1, 1:-1] = coarse[1:-1, 1:-1] > AIR_HU + 1
-    return body & ~surroundings(coarse)
+    body[surroundings(coarse)] = False
+    return body
 
 
 @kernel

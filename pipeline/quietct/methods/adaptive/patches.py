@@ -22,7 +22,7 @@ def cosines(length: int) -> Doubles:
     return np.asarray(waves / np.linalg.norm(waves, axis=1, keepdims=True))
 
 
-COSINES = np.kron(cosines(SIDE), cosines(SIDE))
+COSINES = np.kron(cosines(SIDE), cosines(SIDE)).astype(np.float64)
 # Takes a patch's mean off.
 CENTRING = np.eye(VALUES) - 1 / VALUES
 

@@ -98,7 +98,10 @@ def _differences(
 def _flatten(layer: Floats, detail: Floats, detail_energy: Floats) -> Floats:
     """Move the structure's detail into the layer, where there is next to none of it."""
     one, scale = np.float32(1), np.float32(FLAT_WITHIN**-4)
-    flattened: Floats = layer + detail / (one + detail_energy * detail_energy * scale)
+    flattened = layer.copy()
+    for y in range(layer.shape[0]):
+        for x in range(layer.shape[1]):
+            flattened[y, x] += detail[y, x] / (one + detail_energy[y, x] ** 2 * scale)
     return flattened
 
 

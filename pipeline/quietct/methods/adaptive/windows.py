@@ -74,7 +74,7 @@ def roll(
             images = tuple(_mix(layer, basis[k]) for layer in layers)
             bands.append(filter_(Layers(images, gains[k] * variances), first, k == 0))
         for z in range(max(first, wanted.start), min(first + depth, wanted.stop)):
-            sums[z] = _mix(bands, basis[:, z - start] / depth, sums.get(z))
+            sums[z] = _mix(bands, basis[:, z - start] / np.float32(depth), sums.get(z))
         if first in sums:
             done = window[first - start]
             yield Layers((done.images[0], sums.pop(first)), done.variances)
