@@ -11,9 +11,9 @@ if TYPE_CHECKING:
 
 Command = TypeVar("Command", bound=Callable[..., object])
 SEARCHED = {
-    "accession": "Only the series with this accession number.",
-    "patient_id": "Only the series of this patient.",
-    "uid": "Only the study, series or result with this UID.",
+    "accession": "Only the service's series with this accession number.",
+    "patient_id": "Only the service's series of this patient.",
+    "uid": "Only the service's study, series or result with this UID.",
 }
 
 

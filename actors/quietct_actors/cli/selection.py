@@ -98,11 +98,13 @@ _HINTS = (
         "--slice-axis",
         type=click.IntRange(0, 2),
         metavar="N",
-        help="The axis of a volume's file that counts its slices: 0, 1 or 2, in its header's "
+        help="The axis of a volume file that counts its slices: 0, 1 or 2, in its header's "
         "order. [default: found from the geometry and the pixels]",
     ),
     click.option(
-        "--all-volumes", is_flag=True, help="Also take volumes that look like label maps or PET."
+        "--all-volumes",
+        is_flag=True,
+        help="Also take volumes that look like label maps, PET or MR.",
     ),
 )
 

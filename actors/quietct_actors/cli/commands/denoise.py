@@ -25,16 +25,22 @@ def _shard(text: str) -> tuple[int, int]:
 @click.command()
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @click.option("-o", "--out", metavar="OUT", required=True, help="Folder or s3:// URL for results.")
-@click.option("--method", type=click.Choice(NAMES), help=f"[default: {DEFAULT}]")
-@click.option("--strength", type=float, help="0 returns the input; more removes more. [default: 1]")
+@click.option(
+    "--method", type=click.Choice(NAMES), help=f"The denoising method. [default: {DEFAULT}]"
+)
+@click.option(
+    "--strength",
+    type=float,
+    help="0 returns the input. For adaptive, each unit halves the noise. [default: 1]",
+)
 @set_option
 @click.option("--model", metavar="PATH", help="Use the dictionaries of a saved model or a result.")
-@click.option("--dicom", is_flag=True, help="Also write a derived DICOM series.")
+@click.option("--dicom", is_flag=True, help="Also write a derived series for each DICOM scan.")
 @click.option("--nifti", is_flag=True, help="Also write NIfTI.")
 @click.option(
     "--mirror",
     metavar="DIR",
-    help="Also write each scan under DIR, at its source's path and in its source's format.",
+    help="Also write a denoised copy of the inputs under DIR, with the same paths and formats.",
 )
 @click.option("--copy-rest", is_flag=True, help="Also copy labels and other files to the mirror.")
 @click.option("--no-report", is_flag=True, help="Leave out the HTML reports.")
@@ -53,7 +59,7 @@ def _shard(text: str) -> tuple[int, int]:
 @click.option(
     "--allow-bad-input",
     is_flag=True,
-    help="Exit with 0 if only bad input failed, which running again would not mend.",
+    help="Exit with 0 if only bad input failed, which a rerun would not fix.",
 )
 @click.option(
     "--shard",
@@ -66,7 +72,7 @@ def _shard(text: str) -> tuple[int, int]:
     "--address",
     metavar="RAY",
     help="Join the Ray cluster at HOST:PORT or `auto`, or start a private Ray with `local`. "
-    "[default: a private Ray for an archive, and this process for less]",
+    "[default: a private Ray for an archive, and threads for a small job]",
 )
 @click.option(
     "--workers", type=click.IntRange(1), metavar="N", help="Tasks at a time. [default: every core]"
@@ -82,7 +88,7 @@ def _shard(text: str) -> tuple[int, int]:
 @click.option(
     "--state",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Local folder for the ledger. [default: ~/.local/state/quietct]",
+    help="Local folder for the index of OUT. [default: ~/.local/state/quietct]",
 )
 @click.option(
     "--metrics-port",

@@ -22,7 +22,7 @@ _CORE_SECONDS_PER_SCAN = 0.5
 _START_SECONDS = 2
 
 
-@click.command()
+@click.command(short_help="List the scans that `denoise` would take, and the cost.")
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @selection_options

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from quietct.sources.selection import Selection
 
 
-@click.command()
+@click.command(short_help="Simulate each scan at a fraction of its dose.")
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @click.option("-o", "--out", metavar="DIR", required=True, help="The folder or URL to write to.")
 @click.option(
@@ -19,10 +19,15 @@ if TYPE_CHECKING:
     metavar="F",
     type=click.FloatRange(0, 1, min_open=True),
     required=True,
-    help="Of each scan's own dose, such as 0.25.",
+    help="The share of each scan's own dose to simulate, such as 0.25.",
 )
 @click.option(
-    "--seed", type=click.IntRange(0), default=0, show_default=True, help="Picks the noise."
+    "--seed",
+    metavar="N",
+    type=click.IntRange(0),
+    default=0,
+    show_default=True,
+    help="The seed of the random noise.",
 )
 @click.option(
     "--keep-names",

@@ -5,7 +5,7 @@ import click
 from quietct.methods import DEFAULT, NAMES, find_method
 
 
-@click.command()
+@click.command(short_help="List the methods and their settings.")
 @click.argument("names", nargs=-1, type=click.Choice(NAMES), metavar="[METHOD]...")
 def methods(names: tuple[str, ...]) -> None:
     """List the methods, with the settings that --set takes and their defaults."""

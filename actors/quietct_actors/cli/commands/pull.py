@@ -41,15 +41,27 @@ def _with_own_list(command: Callable[..., Any]) -> Callable[..., Any]:
     return passing_it_by
 
 
-@click.command()
+@click.command(short_help="Fetch CT series from a PACS.")
 @click.argument("pacs", metavar="AET@HOST:PORT|URL")
 @click.option("-o", "--out", metavar="DIR", required=True, help="The folder to fetch into.")
-@click.option("--date", metavar="FROM..TO", help="Studies of these days, or of a day or a month.")
 @click.option(
-    "--accession", metavar="NUMBER", type=_identifier, multiple=True, help="A study. Repeatable."
+    "--date",
+    metavar="FROM..TO",
+    help="Studies of these days: 2026-03-01..2026-03-31, 2026-03-15 or 2026-03.",
 )
 @click.option(
-    "--patient-id", metavar="ID", type=_identifier, multiple=True, help="A patient. Repeatable."
+    "--accession",
+    metavar="NUMBER",
+    type=_identifier,
+    multiple=True,
+    help="Studies with this number. Repeatable.",
+)
+@click.option(
+    "--patient-id",
+    metavar="ID",
+    type=_identifier,
+    multiple=True,
+    help="Studies of this patient. Repeatable.",
 )
 @click.option(
     "--study-description",
@@ -91,7 +103,9 @@ def _with_own_list(command: Callable[..., Any]) -> Callable[..., Any]:
     show_default=True,
     help="How long the PACS may be silent.",
 )
-@click.option("--aet", default="QUIETCT-PULL", show_default=True, help="Our own title.")
+@click.option(
+    "--aet", default="QUIETCT-PULL", show_default=True, help="The AE title to call the PACS from."
+)
 @click.option("--move", is_flag=True, help="Use C-MOVE, and do not try C-GET first.")
 @click.option(
     "--port",
@@ -99,18 +113,22 @@ def _with_own_list(command: Callable[..., Any]) -> Callable[..., Any]:
     type=click.IntRange(1, 65535),
     default=11113,
     show_default=True,
-    help="Where the PACS sends to by C-MOVE.",
+    help="The port to receive on during a C-MOVE.",
 )
 @click.option(
     "--accept-from",
     metavar="NETWORK",
     type=ip_network,
     multiple=True,
-    help="Other addresses that the PACS sends from by C-MOVE. Repeatable.",
+    help="Also accept a C-MOVE's images from these addresses. Repeatable.",
 )
 @click.option("--tls", is_flag=True, help="Use TLS. The options below and https:// imply it.")
-@click.option("--tls-ca", type=_FILE, help="Vouches for the PACS. [default: the system's]")
-@click.option("--tls-certificate", type=_FILE, help="Our certificate, if the PACS wants one.")
+@click.option(
+    "--tls-ca",
+    type=_FILE,
+    help="The authority that signed the PACS's certificate. [default: the system's]",
+)
+@click.option("--tls-certificate", type=_FILE, help="A client certificate, if the PACS wants one.")
 @click.option("--tls-key", type=_FILE, help="Its key, if that is in a file of its own.")
 def pull(pacs: str, out: str, selection: "Selection", dry_run: bool, **options: Any) -> None:
     """Fetch CT series from a PACS into DIR, by C-GET or C-MOVE, or by DICOMweb from a URL.

@@ -32,7 +32,7 @@ def _name_paths(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -
     return paths
 
 
-@click.command()
+@click.command(short_help="Measure a method on a phantom, or on added lesions.")
 @click.argument("source", metavar="INPUT")
 @click.option(
     "--method",
@@ -41,14 +41,14 @@ def _name_paths(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -
     multiple=True,
     default=[DEFAULT],
     show_default=True,
-    help="Repeat it to set several side by side.",
+    help="The method to measure. Repeat it to compare several.",
 )
 @click.option(
     "--strength",
     "strengths",
     type=float,
     multiple=True,
-    help="Repeat it to set several side by side.  [default: 1]",
+    help="The strength to measure. Repeat it to compare several.  [default: 1]",
 )
 @set_option
 @click.option(
@@ -67,7 +67,7 @@ def _name_paths(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -
     type=click.FloatRange(0.5, 50),
     multiple=True,
     metavar="MM",
-    help="Of the lesions; may be repeated.  [default: 3, 5 and 10]",
+    help="The lesions' diameter. Repeatable.  [default: 3, 5 and 10]",
 )
 @click.option(
     "--contrast",
@@ -75,7 +75,7 @@ def _name_paths(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -
     type=click.FloatRange(-2000, 5000),
     multiple=True,
     metavar="HU",
-    help="Of the lesions; may be repeated.  [default: -25, 100 and 300]",
+    help="The lesions' contrast. Repeatable.  [default: -25, 100 and 300]",
 )
 @click.option(
     "--tissue",
@@ -95,7 +95,7 @@ def _name_paths(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -
     type=click.Choice(["nii.gz", "nii", "mha", "nrrd", "tif", "dicom"]),
     default="nii.gz",
     show_default=True,
-    help="Their format.",
+    help="The format of those scans.",
 )
 @selection_options
 @hint_options
@@ -104,7 +104,7 @@ def _name_paths(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
     default=".",
-    help="The folder for the pages.  [default: this one]",
+    help="The folder for the pages.  [default: the working folder]",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print every figure and curve as JSON.")
 def qa(

@@ -5,16 +5,16 @@ import click
 from quietct_actors.cli.searching import search_options, using_records
 
 
-@click.command()
+@click.command(short_help="Have the service denoise chosen series again.")
 @click.argument("out")
-@click.argument("names", metavar="NAME...", nargs=-1)
+@click.argument("names", metavar="[NAME]...", nargs=-1)
 @search_options
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and do nothing.")
 def redo(out: str, names: tuple[str, ...], dry_run: bool, **searched: tuple[str, ...]) -> None:
-    """Have the service take chosen series through its present settings.
+    """Have the service denoise chosen series under its present settings.
 
-    Each result goes to the destinations that have not had it, old scans' too. The series' files
-    must still be there.
+    Choose them by a result's NAME or by the options. Each result goes to the destinations that have
+    not had it, even if the scan is old. The series' files must still be there.
     """
     from quietct.engine.summary import printable
     from quietct_actors.service.choosing import Choice

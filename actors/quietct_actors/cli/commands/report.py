@@ -5,7 +5,7 @@ import sys
 import click
 
 
-@click.command()
+@click.command(short_help="Make the missing reports, and the index.")
 @click.argument("out")
 @click.option("--redo", is_flag=True, help="Also make again the reports that are there.")
 def report(out: str, redo: bool) -> None:

@@ -5,13 +5,17 @@ import click
 from quietct_actors.cli.searching import search_options, using_records
 
 
-@click.command()
+@click.command(short_help="Have the service resend or release results.")
 @click.argument("out")
-@click.argument("names", metavar="NAME...", nargs=-1)
+@click.argument("names", metavar="[NAME]...", nargs=-1)
 @search_options
 @click.option("--parked", is_flag=True, help="Take every result that is parked.")
 @click.option("--failed", is_flag=True, help="Take every scan that has failed.")
-@click.option("--to", metavar="DESTINATION", help="One of the service's. [default: as before]")
+@click.option(
+    "--to",
+    metavar="DESTINATION",
+    help="Send to this one of the service's destinations. [default: as before]",
+)
 @click.option("--dismiss", is_flag=True, help="Send nothing, and clear the alerts of each.")
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and do nothing.")
 def resend(
@@ -26,8 +30,8 @@ def resend(
 ) -> None:
     """Have the service send results in OUT again, with the same UIDs.
 
-    A scan that has failed is tried again. A result that is held is released only by its NAME,
-    which `quietct status OUT` gives.
+    Choose them by NAME, which `quietct status OUT` gives, or by the options. A scan that has failed
+    is tried again. A result that is held is released only by its NAME.
     """
     from quietct_actors.service.choosing import Choice
     from quietct_actors.service.requests import Request

@@ -21,37 +21,63 @@ log = logging.getLogger(__name__)
 _FOLDER = click.Path(file_okay=False, resolve_path=True)
 
 
-@click.command()
+@click.command(short_help="Denoise scans as they arrive, and forward the results.")
 @click.option("-o", "--out", metavar="OUT", help="Folder or s3:// URL for results.")
-@click.option("--watch", type=_FOLDER, multiple=True, help="Take files as they land here.")
+@click.option(
+    "--watch", type=_FOLDER, multiple=True, help="Take files as they land here. Repeatable."
+)
 @click.option("--listen", metavar="[HOST:]PORT", help="Receive DICOM. [default HOST: 127.0.0.1]")
 @click.option(
-    "--forward", metavar="AET@HOST:PORT|URL", multiple=True, help="Send the results here."
+    "--forward",
+    metavar="AET@HOST:PORT|URL",
+    multiple=True,
+    help="Send the results here. Repeatable.",
 )
-@click.option("--aet", metavar="TITLE", help="This service's title. [default: QUIETCT]")
+@click.option("--aet", metavar="TITLE", help="This service's AE title. [default: QUIETCT]")
 @click.option(
     "--settle",
     type=float,
     metavar="SECONDS",
     help="A series is ready after this long without a new file. [default: 60]",
 )
-@click.option("--method", type=click.Choice(NAMES), help=f"[default: {DEFAULT}]")
-@click.option("--strength", type=float, help="0 returns the input; more removes more. [default: 1]")
+@click.option(
+    "--method", type=click.Choice(NAMES), help=f"The denoising method. [default: {DEFAULT}]"
+)
+@click.option(
+    "--strength",
+    type=float,
+    help="0 returns the input. For adaptive, each unit halves the noise. [default: 1]",
+)
 @click.option("--no-report", is_flag=True, help="Leave out the HTML reports.")
 @click.option("--address", metavar="RAY", help="Join the Ray cluster at HOST:PORT, or `auto`.")
 @click.option("--workers", type=int, metavar="N", help="Tasks at a time. [default: every core]")
-@click.option("--state", type=_FOLDER, help="Local folder for the ledger's index.")
 @click.option(
-    "--metrics-port", type=int, metavar="PORT", help="For /metrics, /healthz and /readyz."
+    "--state",
+    type=_FOLDER,
+    help="Local folder for the index of OUT. [default: ~/.local/state/quietct]",
 )
-@click.option("--log-format", type=click.Choice(["text", "json"]), help="[default: text]")
+@click.option(
+    "--metrics-port",
+    type=int,
+    metavar="PORT",
+    help="Serve /metrics, /healthz and /readyz on this port.",
+)
+@click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    help="Plain lines, or JSON for a log collector. [default: text]",
+)
 @click.option(
     "--config",
     type=click.Path(dir_okay=False, path_type=Path),
     metavar="FILE.toml",
-    help="Every setting, and the rules. The options above override it.",
+    help="A file of settings, senders and rules. Options override it.",
 )
-@click.option("--backfill", is_flag=True, help="Also forward the scans that were there before.")
+@click.option(
+    "--backfill",
+    is_flag=True,
+    help="Also forward old scans: all, or those that the next three options choose.",
+)
 @search_options
 @click.option("--dry-run", is_flag=True, help="Say what --backfill would do, and end.")
 @click.option("--check", is_flag=True, help="Check the settings, ports and destinations, and end.")

@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from quietct.engine.summary import Summary
 
 
-@click.command()
+@click.command(short_help="Show a run's progress, failures and alerts.")
 @click.argument("outs", metavar="OUT...", nargs=-1, required=True)
-@click.option("--json", "as_json", is_flag=True, help="Every scan and the totals, as JSON.")
-@click.option("--csv", "as_csv", is_flag=True, help="A row for each scan.")
+@click.option("--json", "as_json", is_flag=True, help="Print every scan and the totals as JSON.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print a CSV row for each scan.")
 @click.option(
     "--verify",
     is_flag=True,

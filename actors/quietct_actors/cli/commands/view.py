@@ -7,10 +7,11 @@ import click
 from quietct.errors import InputError
 
 
-@click.command()
+@click.command(short_help="Look at every slice beside its source, in a browser.")
 @click.argument("out")
 @click.option(
     "--port",
+    metavar="PORT",
     type=click.IntRange(0, 65535),
     default=0,
     help="The port on 127.0.0.1.  [default: any free one]",
