@@ -13,6 +13,7 @@ import quietct
 from tests.manual import ROOT
 
 NAMES = [name for name in quietct.__all__ if not name.startswith("_")]
+REFERENCE = (ROOT / "docs" / "api.rst").read_text("utf-8")
 
 
 def section(thing, *titles):
@@ -26,14 +27,14 @@ def entries(thing, *titles):
 
 
 def lacks(thing):
-    if inspect.isfunction(thing):
+    if inspect.isroutine(thing):
         signature = inspect.signature(thing)
-        parameters, described = set(signature.parameters), entries(thing, "Args")
+        parameters, described = set(signature.parameters) - {"self"}, entries(thing, "Args")
         yield from (f"Args: {name}" for name in sorted(parameters - described))
         yield from (f"Args names no parameter: {name}" for name in sorted(described - parameters))
         if signature.return_annotation is not None and not section(thing, "Returns", "Yields"):
             yield "Returns:"
-        if re.search(r"^ +raise ", inspect.getsource(thing), re.M) and not section(thing, "Raises"):
+        if not section(thing, "Raises"):
             yield "Raises:"
     else:
         is_data = dataclasses.is_dataclass(thing)
@@ -44,13 +45,25 @@ def lacks(thing):
         )
         described = entries(thing, "Args", "Attributes")
         yield from (f"Attributes: {n}" for n in fields if n not in described and n[0] != "_")
-    if not doctest.DocTestParser().get_examples(inspect.getdoc(thing) or ""):
-        yield "an example"
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_public_name_is_documented_in_full(name):
-    assert not list(lacks(getattr(quietct, name)))
+    thing = getattr(quietct, name)
+    assert not list(lacks(thing))
+    assert doctest.DocTestParser().get_examples(inspect.getdoc(thing))
+    assert re.search(rf"^   {name}$", REFERENCE, re.MULTILINE)
+    for member in (getattr(thing, one) for one in vars(thing) if not one.startswith("_")):
+        if inspect.isroutine(member):
+            assert not list(lacks(member)), member
+
+
+@pytest.mark.parametrize("name", [n for n in NAMES if inspect.isfunction(getattr(quietct, n))])
+def test_what_a_function_returns_is_in_the_reference(name):
+    kind = inspect.signature(getattr(quietct, name)).return_annotation
+    if inspect.isclass(kind) and kind.__module__.startswith("quietct."):
+        assert not list(lacks(kind))
+        assert kind.__name__ in NAMES or f"{kind.__module__}.{kind.__name__}" in REFERENCE
 
 
 def test_the_version_is_the_same_everywhere():

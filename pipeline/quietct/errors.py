@@ -2,7 +2,7 @@
 
 
 class QuietctError(Exception):
-    """A fault whose message gives the thing, the value found and the remedy.
+    """The base of quietct's errors. Its message says what is wrong, and what to do.
 
     Every error that quietct raises on purpose is one of these.
 

@@ -17,7 +17,7 @@ from quietct.sources.scan import Scan
 
 @dataclass(frozen=True, eq=False)
 class Image:
-    """What `quietct.read` gives and `quietct.write` takes. `np.asarray` of it is `hu`.
+    """A scan with its geometry, as `read` gives and `write` takes. `np.asarray` of it is `hu`.
 
     Attributes:
         hu: float32 (z, y, x), with the slices in ascending position along their normal.
@@ -53,14 +53,35 @@ class Image:
 
     @classmethod
     def from_array(cls, hu: ArrayLike, spacing_mm: Sequence[float]) -> Self:
-        """An upright axial image of `hu`, (z, y, x) or (y, x), with its first voxel at 0."""
+        """Make an upright axial image, with its first voxel at the origin.
+
+        Args:
+            hu: (z, y, x) or (y, x), in HU.
+            spacing_mm: One length for each axis of `hu`, in their order.
+
+        Returns:
+            The image, whose `hu` always has three axes.
+
+        Raises:
+            InputError: If `denoise` would refuse the arguments.
+        """
         volume = ArrayVolume.of(hu, spacing_mm, slice_axis=None if np.ndim(hu) < 3 else -3)
         affine = np.diag([*[1.0, *spacing_mm][:-4:-1], 1.0])
         geometry, _ = orient(affine, volume.layout.shape, AxisOrder())
         return cls(np.asarray(volume.hu, np.float32), geometry)
 
     def with_hu(self, hu: ArrayLike) -> Self:
-        """An image of other values in the same place. `hu` has this one's shape."""
+        """Make an image with other values and the same geometry.
+
+        Args:
+            hu: (z, y, x), in this image's shape.
+
+        Returns:
+            The new image. This one is unchanged.
+
+        Raises:
+            InputError: If `hu` has another shape.
+        """
         return replace(self, hu=np.asarray(hu, np.float32))
 
     @property
@@ -71,12 +92,12 @@ class Image:
 
     @property
     def positions_mm(self) -> tuple[float, ...]:
-        """How far along their normal the slices lie."""
+        """Each slice's position along the slices' normal."""
         return self.geometry.positions_mm
 
     @property
     def affine(self) -> Doubles | None:
-        """From (x, y, z, 1) to the patient, in DICOM's coordinates. None if steps are uneven."""
+        """4 x 4, from a voxel's (x, y, z, 1) to DICOM's patient mm. None if steps are uneven."""
         return self.geometry.affine
 
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:

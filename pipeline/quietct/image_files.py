@@ -83,7 +83,7 @@ def read(
 def write(image: Image, path: Location) -> None:
     """Write an image in the format that its name ends with.
 
-    An image from a file of volumes keeps that file's order of axes and its affine, so that its
+    An image from a volume file keeps that file's order of axes and its affine, so that its
     masks still fit. Values are stored as int16 if that loses nothing, and else as float32.
 
     Args:
@@ -93,7 +93,7 @@ def write(image: Image, path: Location) -> None:
             `.dicom`, it is a new folder for the derived series of a denoised DICOM scan.
 
     Raises:
-        InputError: If the format cannot describe the image, as none but DICOM can uneven steps;
+        InputError: If the format cannot describe the image, since only DICOM holds uneven steps;
             if a folder to write holds something already; or if the storage fails.
 
     Examples:

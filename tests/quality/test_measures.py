@@ -125,3 +125,27 @@ def test_the_threshold_scores_of_a_worked_example():
     assert agatston_score(hu, region, (1.5, 0.5, 0.5)) == pytest.approx(7 / 2)
     assert agatston_score(hu * 0, region, (1.5, 0.5, 0.5)) == 0
     assert emphysema_index([-990, -951, -950, -800, -1000], [1, 1, 1, 1, 0]) == 50
+
+
+VOLUME, VOXEL_MM = np.zeros((3, 16, 16)), (2, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("measure", "arguments", "cause"),
+    [
+        (insert_lesions, (VOLUME, VOXEL_MM, [Lesion(Site(1, 8, 30), 4, 50)]), "outside"),
+        (insert_lesions, (VOLUME, VOXEL_MM, [Lesion(Site(-1, 8, 8), 4, 50)]), "outside"),
+        (insert_lesions, (VOLUME, VOXEL_MM, [Lesion(Site(1, 8, 8), -4, 50)]), "diameter_mm"),
+        (insert_lesions, (VOLUME[0], VOXEL_MM, [Lesion(Site(0, 8, 8), 4, 50)]), "shape"),
+        (contrast_kept, (VOLUME, (1, 1), Lesion(Site(1, 8, 8), 4, 50)), "spacing_mm"),
+        (contrast_kept, (VOLUME, VOXEL_MM, Lesion(Site(1, 8, 8), 4, 0)), "contrast_hu"),
+        (agatston_score, (VOLUME[0], True, VOXEL_MM), "shape"),
+        (agatston_score, (VOLUME, np.ones((5, 5), bool), VOXEL_MM), "region"),
+        (agatston_score, (VOLUME, True, (-2, 1, 1)), "spacing_mm"),
+        (emphysema_index, (VOLUME, np.ones(3, bool)), "lung"),
+        (detectability, (None, None, 0, 10), "diameter_mm"),
+    ],
+)
+def test_a_measure_refuses_what_it_cannot_measure(measure, arguments, cause):
+    with pytest.raises(InputError, match=cause):
+        measure(*arguments)

@@ -69,7 +69,7 @@ def estimate_noise(
         spacing_mm: (z, y, x) or (y, x). Without it a slice is taken to be 360 mm wide.
         positions_mm: Where each slice lies, if the steps are uneven.
         padding: True where a pixel is not part of the image. By default, a masked array's mask or
-            else any constant regions in the corners. Saturated regions never have a say.
+            else any constant regions in the corners. Saturated regions are always ignored.
         slice_axis: Which axis counts the slices. By default it is found, as by `denoise`.
 
     Returns:

@@ -47,7 +47,7 @@ def save_model(model: Model[Any], path: str | PathLike[str] | UPath) -> None:
 
     Args:
         model: What `learn` gave.
-        path: The file to write, by custom `NAME.npz`. One that exists is replaced.
+        path: The file to write, usually `NAME.npz`. One that exists is replaced.
 
     Raises:
         InputError: If the file cannot be written.

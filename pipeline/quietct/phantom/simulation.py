@@ -12,7 +12,15 @@ from quietct.phantom.scanner import Kernel, Protocol, projection_noise
 
 @dataclass(frozen=True)
 class Simulation:
-    """`noisy` and `clean` are (z, y, x) in HU, neither rounded nor clipped."""
+    """A simulated scan, with its truth.
+
+    Attributes:
+        noisy: (z, y, x) in HU, neither rounded nor clipped.
+        clean: The same without noise.
+        spacing_mm: The size of a voxel along z, y and x.
+        thickness_mm: The thickness of a slice.
+        protocol: The dose, the kernel and the other settings of the simulated scanner.
+    """
 
     noisy: Floats
     clean: Floats
@@ -21,12 +29,12 @@ class Simulation:
     protocol: Protocol
 
     def centre(self, place: str) -> tuple[float, float]:
-        """The row and column of one of `PLACES`."""
+        """The row and column of a uniform place: liver, soft_tissue, lung, bone or fat."""
         middle, pixel_mm = (self.clean.shape[1] - 1) / 2, self.spacing_mm[1]
         return middle + PLACES[place].y_mm / pixel_mm, middle + PLACES[place].x_mm / pixel_mm
 
     def region(self, place: str, diameter_mm: float = 20.0) -> Mask:
-        """A (y, x) mask of a disc at one of `PLACES`."""
+        """A (y, x) mask of a disc at one of the places that `centre` takes."""
         row, column = self.centre(place)
         y, x = np.indices(self.clean.shape[1:])
         inside: Mask = np.hypot(y - row, x - column) * self.spacing_mm[1] <= diameter_mm / 2
@@ -48,7 +56,7 @@ def simulate(
     At quarter dose the standard kernel leaves about 28 HU of noise in the liver, at any size.
 
     Args:
-        slices: How many.
+        slices: The number of slices.
         size: The side of a slice, in pixels.
         dose: 1 is full dose. The noise goes with its inverse square root.
         kernel: "soft", "standard" or "sharp".

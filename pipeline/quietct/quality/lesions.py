@@ -8,6 +8,7 @@ import numpy as np
 from scipy import ndimage, special
 
 from quietct.dtypes import Doubles, Floats, Mask
+from quietct.errors import InputError
 from quietct.quality.spectrum import PixelMm
 from quietct.quality.transfer import distances_mm
 
@@ -60,7 +61,25 @@ class Lesion:
     one_slice: bool = False
 
     def draw(self, shape: tuple[int, ...], spacing_mm: SpacingMm) -> tuple[Doubles, "Box"]:
-        """The lesion in HU, and the box that it lies in, with a margin, in a scan of `shape`."""
+        """Draw the lesion alone.
+
+        Args:
+            shape: The scan's, (z, y, x).
+            spacing_mm: The size of a voxel along z, y and x.
+
+        Returns:
+            The lesion in HU with a margin, and the three slices that cut that box from the scan.
+
+        Raises:
+            InputError: If the site lies outside the scan, or a length is not positive.
+        """
+        check_volume(shape, spacing_mm)
+        if not all(0 <= at < side for at, side in zip(self.site, shape, strict=True)):
+            raise InputError(
+                f"{self.site} is outside a scan of shape {shape}: choose a voxel in it"
+            )
+        if not self.diameter_mm > 0:
+            raise InputError(f"diameter_mm is {self.diameter_mm}: give a positive length")
         reach = [int(self.diameter_mm / 2 / step) + 3 for step in spacing_mm]
         z, y, x = (
             slice(max(at - far, 0), min(at + far + 1, side))
@@ -96,6 +115,14 @@ class Kept(NamedTuple):
     next_slice: float
 
 
+def check_volume(shape: tuple[int, ...], spacing_mm: SpacingMm) -> None:
+    """Raise InputError unless these are the shape and the spacing of a (z, y, x) array."""
+    if len(shape) != 3:
+        raise InputError(f"the array has shape {shape}: give (z, y, x), or hu[None] for a slice")
+    if np.shape(spacing_mm) != (3,) or not all(length > 0 for length in spacing_mm):
+        raise InputError(f"spacing_mm is {spacing_mm}: give three positive lengths, (z, y, x)")
+
+
 def blurred_disc(distance_mm: Doubles, radius_mm: float | Doubles, pixel_mm: PixelMm) -> Doubles:
     """A disc of height 1 under a Gaussian blur, which is exactly a noncentral chi-square CDF."""
     blur_mm = BLUR_PIXELS * max(pixel_mm)
@@ -113,6 +140,9 @@ def insert_lesions(hu: Floats, spacing_mm: SpacingMm, lesions: Iterable[Lesion])
 
     Returns:
         A float32 copy of `hu` with the lesions in it.
+
+    Raises:
+        InputError: If `hu` is no volume, a lesion lies outside it, or a length is not positive.
 
     Examples:
         >>> lesion = Lesion(Site(2, 16, 16), diameter_mm=8, contrast_hu=50)
@@ -140,12 +170,17 @@ def contrast_kept(change: Floats, spacing_mm: SpacingMm, lesion: Lesion) -> Kept
         projected on the lesion, `mean` is its mean inside the lesion's half-maximum outline, and
         `next_slice` is the most that spills onto a slice where the lesion is not.
 
+    Raises:
+        InputError: If `change` is no volume, or the lesion lies outside it or has no contrast.
+
     Examples:
         >>> lesion = Lesion(Site(2, 16, 16), diameter_mm=8, contrast_hu=50)
         >>> added = insert_lesions(np.zeros((5, 32, 32)), (2, 0.7, 0.7), [lesion])
         >>> round(contrast_kept(0.8 * added, (2, 0.7, 0.7), lesion).contrast, 2)
         0.8
     """
+    if not lesion.contrast_hu:
+        raise InputError("contrast_hu is 0, so there is no contrast to keep: give another")
     added, box = lesion.draw(change.shape, spacing_mm)
     found = change[box]
     inside = np.abs(added) >= np.abs(added).max() / 2

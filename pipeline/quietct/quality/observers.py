@@ -17,11 +17,14 @@ def detectability(
     Args:
         transfer: From `task_transfer`, for an insert of about the disc's contrast.
         spectrum: From `noise_power_spectrum`.
-        diameter_mm: The disc's.
-        contrast_hu: The disc's, against its surroundings.
+        diameter_mm: The disc's diameter.
+        contrast_hu: The disc's contrast against its surroundings.
 
     Returns:
         d', for a disc at a known place in one slice.
+
+    Raises:
+        InputError: If the diameter is not positive.
 
     Examples:
         >>> import quietct
@@ -32,6 +35,8 @@ def detectability(
         >>> round(detectability(transfer, spectrum, diameter_mm=5, contrast_hu=9))
         4
     """
+    if not diameter_mm > 0:
+        raise InputError(f"diameter_mm is {diameter_mm}: give a positive length")
     frequencies = np.linspace(0, spectrum.frequencies_per_mm[-1], 1025)[1:]
     task = contrast_hu * diameter_mm / 2 * special.j1(np.pi * diameter_mm * frequencies)
     seen = task / frequencies * np.interp(frequencies, transfer.frequencies_per_mm, transfer.ttf)
@@ -51,8 +56,8 @@ def hotelling_detectability(
     Args:
         present: (draws, y, x), with the lesion in the middle of each.
         absent: Likewise, without it.
-        diameter_pixels: The lesion's, which sets the width of the channels.
-        channels: How many there are.
+        diameter_pixels: The lesion's diameter, which sets the width of the channels.
+        channels: The number of channels.
 
     Returns:
         d', for a lesion at a known place.

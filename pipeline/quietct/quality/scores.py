@@ -23,7 +23,13 @@ LEAST_HU = 50.0
 
 @dataclass(frozen=True)
 class Scores:
-    """`psnr` is in dB, and infinite for equal images. `rmse` is in the images' units."""
+    """How near a result is to its reference.
+
+    Attributes:
+        psnr: The peak signal-to-noise ratio in dB, which is infinite for equal images.
+        ssim: The structural similarity, which is 1 for equal images.
+        rmse: The root-mean-square error, in the images' units.
+    """
 
     psnr: float
     ssim: float

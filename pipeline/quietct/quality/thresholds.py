@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from quietct.errors import InputError
+from quietct.quality.lesions import check_volume
 
 EMPHYSEMA_HU = -950
 CALCIUM_HU = 130
@@ -25,12 +26,16 @@ def emphysema_index(hu: ArrayLike, lung: ArrayLike) -> float:
         A percentage, from 0 to 100.
 
     Raises:
-        InputError: If the mask is empty.
+        InputError: If the mask is empty, or has another shape.
 
     Examples:
         >>> emphysema_index([-980, -900, -850, -870, 40], [True, True, True, True, False])
         25.0
     """
+    if np.shape(lung) != np.shape(hu):
+        raise InputError(
+            f"lung has shape {np.shape(lung)}: give a mask of {np.shape(hu)}, as hu is"
+        )
     voxels = np.asarray(hu)[np.asarray(lung, bool)]
     if not voxels.size:
         raise InputError("the lung mask is empty")
@@ -50,13 +55,20 @@ def agatston_score(
     Returns:
         The area in mm² of each plaque from 130 HU up, times 1 to 4 by its peak, summed.
 
+    Raises:
+        InputError: If `hu` is no volume, `region` does not fit it, or a length is not positive.
+
     Examples:
         >>> hu = np.zeros((1, 8, 8))
         >>> hu[0, 2:4, 2:4] = 250
         >>> agatston_score(hu, True, (3, 1, 1))
         8.0
     """
-    stack = np.where(region, hu, 0)
+    check_volume(shape := np.shape(hu), spacing_mm)
+    try:
+        stack = np.where(np.broadcast_to(region, shape), hu, 0)
+    except ValueError:
+        raise InputError(f"region has shape {np.shape(region)}: give a mask of {shape}") from None
     score = 0.0
     for image in stack:
         plaques, count = ndimage.label(image >= CALCIUM_HU, np.ones((3, 3)))

@@ -16,7 +16,13 @@ REACH_SAMPLES = 16
 
 @dataclass(frozen=True)
 class Transfer:
-    """The TTF from zero to twice the Nyquist frequency, and the height of the edge."""
+    """A task transfer function.
+
+    Attributes:
+        frequencies_per_mm: From zero to twice the Nyquist frequency.
+        ttf: Its value at each of them, from 1 at zero.
+        contrast_hu: The height of the insert's edge.
+    """
 
     frequencies_per_mm: Doubles
     ttf: Doubles
@@ -41,7 +47,7 @@ def task_transfer(
     Args:
         image: (y, x) in HU.
         centre: The insert's row and column, which may lie between pixels.
-        diameter_mm: The insert's.
+        diameter_mm: The insert's diameter.
         pixel_mm: The distance between rows, and between columns.
 
     Returns:
