@@ -1,12 +1,12 @@
 # From the root of the repository: docker build -f deploy/Dockerfile -t quietct .
-FROM python:3.12-slim AS build
+FROM python:3.14-slim AS build
 COPY LICENSE README.md pyproject.toml /src/
 COPY pipeline /src/pipeline
 COPY actors /src/actors
 # KubeRay needs the job server and the health checks of ray[default].
 RUN python -m venv /opt/quietct && /opt/quietct/bin/pip install "/src[s3]" "ray[default]"
 
-FROM python:3.12-slim
+FROM python:3.14-slim
 # KubeRay's probes call wget. Where ray_bootstrap_config.yaml exists, `ray start` does not ask
 # metadata addresses which cloud it is in.
 RUN apt-get update && apt-get install -y --no-install-recommends wget \

@@ -1,5 +1,5 @@
 # /// script
-# requires-python = ">=3.11"
+# requires-python = ">=3.14"
 # dependencies = ["pylinac>=3.49,<4"]
 # ///
 """Measure the regions that `quietct qa` found again with pylinac, and print both figures.

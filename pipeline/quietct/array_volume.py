@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from quietct.axes import Array, AxisOrder
+from quietct.axes import AxisOrder
 from quietct.dtypes import Floats, Mask
 from quietct.errors import InputError
 from quietct.padding import find_padding
@@ -81,7 +81,7 @@ class ArrayVolume:
             return hu, np.array([find_padding(image) for image in hu], bool).reshape(hu.shape)
         return hu, np.array(self.padding[chosen], order="C")
 
-    def restore(self, zyx: Array) -> Array:
+    def restore[Array: NDArray[Any]](self, zyx: Array) -> Array:
         """An array of this volume's voxels, in the order and the shape that the caller gave."""
         stored = self.order.to_stored(zyx)
         stored = stored.copy() if self.order.step < 0 else stored

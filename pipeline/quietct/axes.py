@@ -1,14 +1,12 @@
 """The order in which an array's axes are stored, against the (z, y, x) that the methods see."""
 
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from quietct.dtypes import Doubles
-
-Array = TypeVar("Array", bound=NDArray[Any])
 
 
 @dataclass(frozen=True)
@@ -42,11 +40,11 @@ class AxisOrder:
             rows, columns = columns, rows
         return cls((slice_axis, rows, columns))
 
-    def to_zyx(self, stored: Array) -> Array:
+    def to_zyx[Array: NDArray[Any]](self, stored: Array) -> Array:
         """A view, with slices first."""
         return stored.transpose(self.axes)[:: self.step]  # type: ignore[return-value]
 
-    def to_stored(self, zyx: Array) -> Array:
+    def to_stored[Array: NDArray[Any]](self, zyx: Array) -> Array:
         """A view that undoes `to_zyx`."""
         return zyx[:: self.step].transpose(np.argsort(self.axes))  # type: ignore[return-value]
 

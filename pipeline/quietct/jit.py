@@ -3,14 +3,11 @@
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.runtime.nrt import rtsys
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 # Sums are not reordered: the order would then follow memory alignment, and the pixels with it.
 _ARITHMETIC: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
@@ -27,7 +24,7 @@ class _KernelCache(FunctionCache):
         return self._load_overload(sig, target_context)  # type: ignore[no-untyped-call]
 
 
-def kernel(function: Callable[P, R]) -> Callable[P, R]:
+def kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Compile `function` on first use, cached on disk, to run without the GIL."""
     compiled = numba.njit(nogil=True, **_ARITHMETIC)(function)
     # Raised when neither the package's folder nor the user's cache can be written.
@@ -36,7 +33,7 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     return cast("Callable[P, R]", compiled)
 
 
-def inlined(function: Callable[P, R]) -> Callable[P, R]:
+def inlined[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Compile `function` as a part of the kernels that call it."""
     return cast("Callable[P, R]", numba.njit(forceinline=True, **_ARITHMETIC)(function))
 

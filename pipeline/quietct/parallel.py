@@ -7,10 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from itertools import pairwise
-from typing import Any, Protocol, TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
+from typing import Any, Protocol
 
 _REQUESTS_IN_FLIGHT = 16
 
@@ -18,7 +15,7 @@ _REQUESTS_IN_FLIGHT = 16
 class ParallelMap(Protocol):
     """A `map` that may run its calls side by side, and gives their results in order."""
 
-    def __call__(self, function: Callable[[T], R], items: Iterable[T], /) -> Iterable[R]: ...
+    def __call__[T, R](self, function: Callable[[T], R], items: Iterable[T], /) -> Iterable[R]: ...
 
 
 def usable_cores() -> int:
@@ -40,7 +37,7 @@ def cut_slabs(slices: range, longest: int, workers: int) -> list[range]:
     return [slices[start:stop] for start, stop in pairwise(edges)]
 
 
-def in_order(submit: Callable[[T], Future[R]], items: Iterable[T], ahead: int) -> Iterator[R]:
+def in_order[T, R](submit: Callable[[T], Future[R]], items: Iterable[T], ahead: int) -> Iterator[R]:
     """The result of each item. Unlike `Executor.map`, this takes only `ahead` items in advance."""
     pending: deque[Future[R]] = deque()
     for item in items:
@@ -51,7 +48,7 @@ def in_order(submit: Callable[[T], Future[R]], items: Iterable[T], ahead: int) -
         yield pending.popleft().result()
 
 
-def thread_map(
+def thread_map[T, R](
     function: Callable[[T], R],
     items: Iterable[T],
     workers: int = _REQUESTS_IN_FLIGHT,
@@ -96,7 +93,7 @@ def numeric_map(workers: int) -> ParallelMap:
     return partial(thread_map, workers=workers, initializer=limit_blas)
 
 
-def in_background(function: Callable[[], R]) -> Future[R]:
+def in_background[R](function: Callable[[], R]) -> Future[R]:
     """Call `function` on a thread that, unlike a pool's, does not keep the process from ending."""
     future: Future[R] = Future()
     future.set_running_or_notify_cancel()

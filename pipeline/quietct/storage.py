@@ -60,7 +60,7 @@ def is_local(path: UPath) -> bool:
     return path.protocol in ("", "file", "local")
 
 
-def for_zarr(path: UPath) -> "Path | StorePath":
+def for_zarr(path: UPath) -> Path | StorePath:
     """A store to read. zarr takes any text with `::` in it for a chain of URLs."""
     if is_local(path):
         return Path(path.path)
@@ -124,7 +124,7 @@ def read_listed(path: UPath) -> bytes | None:
         try:
             if name not in os.listdir(folder):  # noqa: PTH208 (a Path for each name is slow)
                 return None
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
         if (content := read_file(path)) is not None or path.is_symlink():
             return content

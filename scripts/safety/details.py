@@ -44,7 +44,7 @@ class Scene:
         pixel_mm: float = 0.7,
         tissue_hu: float = SOFT_HU,
         shape: tuple[int, int, int] = (16, 512, 512),
-    ) -> "Scene":
+    ) -> Scene:
         """An oval of one tissue in a wall of soft tissue. Slices 2 mm apart overlap."""
         y, x = np.indices(shape[1:]) / shape[1] - 0.5
         radius = np.hypot(y / 0.38, x / 0.46)
@@ -57,7 +57,7 @@ class Scene:
         return cls(truth + noise, noise, where, (step_mm, pixel_mm, pixel_mm))
 
     @classmethod
-    def of_pair(cls, low: Floats, full: Floats, spacing_mm: SpacingMm, tissue: str) -> "Scene":
+    def of_pair(cls, low: Floats, full: Floats, spacing_mm: SpacingMm, tissue: str) -> Scene:
         """A low-dose scan's own "soft" tissue or "lung", or its noise on a "uniform" body."""
         noise = (low - full) * np.float32(np.sqrt(4 / 3))
         smooth, smoother = (ndimage.gaussian_filter(full, (0, s, s)) for s in (2, 6))

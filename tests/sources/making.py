@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pydicom
-import pytest
 from pydicom import Dataset, FileMetaDataset, uid
 from scipy.ndimage import gaussian_filter
 
@@ -112,8 +111,6 @@ def enhanced(hu, z_mm=None, slopes=None, acquisitions=None, **attributes):
 def encoded(dataset, syntax):
     """A copy in another lossless transfer syntax, with the same UID."""
     dataset = copy.deepcopy(dataset)
-    if syntax in uid.JPEGLSTransferSyntaxes:
-        pytest.importorskip("jpeg_ls", reason="needs pyjpegls to encode")
     if syntax.is_compressed:
         dataset.compress(syntax, generate_instance_uid=False)
     elif not syntax.is_little_endian:

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 
 if TYPE_CHECKING:
     from upath import UPath
 
-Command = TypeVar("Command", bound=Callable[..., object])
 SEARCHED = {
     "accession": "Only the service's series with this accession number.",
     "patient_id": "Only the service's series of this patient.",
@@ -17,7 +16,7 @@ SEARCHED = {
 }
 
 
-def search_options(command: Command) -> Command:
+def search_options[Command: Callable[..., object]](command: Command) -> Command:
     """Adds a keyword argument for each of `SEARCHED`, with a tuple of texts."""
     for name, meaning in reversed(SEARCHED.items()):
         option = click.option(f"--{name.replace('_', '-')}", multiple=True, help=meaning)
@@ -26,7 +25,7 @@ def search_options(command: Command) -> Command:
 
 
 @contextmanager
-def using_records(out: str, is_request: bool) -> Iterator["UPath"]:
+def using_records(out: str, is_request: bool) -> Iterator[UPath]:
     """Yields OUT. After a request, it says so if no service is there to grant it."""
     from quietct.engine.summary import Summary
     from quietct.errors import InputError

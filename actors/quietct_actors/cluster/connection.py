@@ -31,7 +31,7 @@ class Cluster:
 
 
 @contextmanager
-def connect(cluster: Cluster) -> Iterator["RayExecutor"]:
+def connect(cluster: Cluster) -> Iterator[RayExecutor]:
     """Ray prints a dying node's log to `sys.stdout`, so that is shut until this ends."""
     from quietct_actors.cluster.guard import guard_ray
     from quietct_actors.cluster.private_ray import private_ray

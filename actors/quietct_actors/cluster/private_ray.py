@@ -46,7 +46,7 @@ class PrivateRay:
 
     home: Path
     memory_bytes: int
-    _head: "subprocess.Popen[str]"
+    _head: subprocess.Popen[str]
     _vital: list[psutil.Process] = field(default_factory=list)
 
     def wait_for_address(self) -> str:

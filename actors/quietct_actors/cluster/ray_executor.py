@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from functools import cache, partial
 from importlib.metadata import version
 from inspect import isgeneratorfunction
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -24,8 +24,6 @@ from quietct_actors.cluster import worker
 from quietct_actors.cluster.nodes import check_nodes, working_nodes
 from quietct_actors.cluster.private_ray import PrivateRay
 
-T = TypeVar("T")
-R = TypeVar("R")
 _DICTIONARY_ACTORS, _CORES_FOR_AN_ACTOR = 4, 128
 # The unit in which tasks ask a cluster for memory.
 _ASKED_IN = 2**30
@@ -113,7 +111,7 @@ class RayExecutor:
             # A stream tells which.
             streams = True
 
-    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    def map[T, R](self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """A `ParallelMap`, for a thread other than the engine's. Ray repeats a lost call."""
         task: Any = ray.remote(worker.call_pickled)
         # Ray's own pickler takes the driver far longer.

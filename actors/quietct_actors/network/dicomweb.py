@@ -85,7 +85,7 @@ class DicomWeb:
             raise self._explain(error.response) from None
         except requests.ConnectionError as error:
             raise self._why_no_answer(_first_cause(error)) from None
-        except (ValueError, LookupError, AttributeError):
+        except ValueError, LookupError, AttributeError:
             raise RefusalError("its answer is not DICOMweb: check the URL") from None
         except OSError:
             raise PeerError("it broke off, or did not answer") from None

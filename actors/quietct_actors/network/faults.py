@@ -24,6 +24,6 @@ class RefusalError(PeerError):
 class NoContextError(RefusalError):
     """The peer accepted none of the presentation contexts, which are kept as `rejected`."""
 
-    def __init__(self, message: str, rejected: Sequence["PresentationContext"] = ()) -> None:
+    def __init__(self, message: str, rejected: Sequence[PresentationContext] = ()) -> None:
         super().__init__(message)
         self.rejected = rejected

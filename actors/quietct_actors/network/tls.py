@@ -38,7 +38,7 @@ class Tls(Table, frozen=True):
     def context(self, server: bool) -> ssl.SSLContext:
         purpose = ssl.Purpose.CLIENT_AUTH if server else ssl.Purpose.SERVER_AUTH
         context = ssl.create_default_context(purpose, cafile=self.ca)
-        # From Python 3.13 this flag is set, and refuses a CA that lacks the key usage extension,
+        # This flag, which Python sets, refuses a CA that lacks the key usage extension,
         # as one from a plain `openssl req -x509` does. Chains, dates and names are still checked.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if self.ca:

@@ -62,7 +62,7 @@ class Dimse:
         self._server: ThreadedAssociationServer | None = None
         self._lock = threading.Lock()
 
-    def connect(self) -> "_Connection":
+    def connect(self) -> _Connection:
         return _Connection(self)
 
     def close(self) -> None:

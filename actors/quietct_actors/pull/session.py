@@ -57,7 +57,7 @@ class _Session:
         self._progress: _Progress | None = None
 
     @contextmanager
-    def connected(self) -> Iterator["_Session"]:
+    def connected(self) -> Iterator[_Session]:
         stack = ExitStack()
         self._connections = _connect(self._link, self._receive, stack)
         try:

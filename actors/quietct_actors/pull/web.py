@@ -86,7 +86,7 @@ class WebPacs:
             try:
                 for dataset in datasets:
                     self._receiver(_as_sent(dataset))
-            except (ValueError, LookupError, EOFError, struct.error, InvalidDicomError):
+            except ValueError, LookupError, EOFError, struct.error, InvalidDicomError:
                 raise PeerError("an image is missing from its answer, or cut off") from None
 
     def _page(self, level: Level, keys: Mapping[str, str], offset: int) -> list[Match]:

@@ -89,7 +89,7 @@ class Choice:
         said = (one.message for one in actions if isinstance(one, events.Log))
         return next(said, "trying it again")
 
-    def routing(self) -> "Routing":
+    def routing(self) -> Routing:
         from quietct_actors.service.rules import Routing
 
         if not self.settings:

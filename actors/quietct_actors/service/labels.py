@@ -35,7 +35,7 @@ class Labeller:
             write_file(file, secrets.token_hex(16).encode(), private=True)
         return cls(read_file(file) or b"")
 
-    def labels(self, header: "Dataset") -> Labels:
+    def labels(self, header: Dataset) -> Labels:
         """`header` must be as it was read, so that the patient's attributes are still bytes."""
         raw = (getattr(header.get_item(keyword), "value", None) or b"" for keyword in _PATIENT)
         patient = digest(*(bytes(value).strip(b" \0").rstrip(b"^=") for value in raw))

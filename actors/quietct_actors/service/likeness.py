@@ -70,7 +70,7 @@ class Picture:
     def hash(self) -> str:
         return _hu_hash(*self._decoded)
 
-    def is_copy_of(self, other: "Picture") -> bool:
+    def is_copy_of(self, other: Picture) -> bool:
         is_lossy = may_be_lossy(self.slice) or may_be_lossy(other.slice)
         return "" != self.hash == other.hash or (is_lossy and self.has_noise(other.noise()))
 

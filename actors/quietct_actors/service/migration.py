@@ -202,6 +202,6 @@ def _read_ledger(folder: UPath) -> list[Plain]:
             try:
                 entry = json.loads(line)
                 found[entry["key"]] = entry
-            except (ValueError, KeyError, TypeError):
+            except ValueError, KeyError, TypeError:
                 log.error("A line of %s/%s cannot be read, and stays there", folder.name, page)
     return [entry for entry in found.values() if entry["state"] != "forgotten"]

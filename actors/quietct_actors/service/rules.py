@@ -54,7 +54,7 @@ def _tag(name: str) -> int:
 
     try:
         return int(keyword_dict.get(name) or Tag(int(re.sub(r"[(), ]", "", name), 16)))
-    except (ValueError, OverflowError, TypeError):
+    except ValueError, OverflowError, TypeError:
         close = get_close_matches(name, keyword_dict, 1, 0.7)
         hint = f"did you mean {close[0]}?" if close else 'give a keyword, or a tag as "0018,0060"'
         raise ValueError(f"{name} is no DICOM attribute: {hint}") from None
@@ -103,9 +103,7 @@ class Rule(Table, frozen=True):
     settings: dict[str, object] = Field({})
     forward: Words | None = None
 
-    def matches(
-        self, scan: Scan, header: Callable[[], "Dataset"], sender: str, called: str
-    ) -> bool:
+    def matches(self, scan: Scan, header: Callable[[], Dataset], sender: str, called: str) -> bool:
         slices = self.slices or (0, inf)
         selection = Selection(self.description, (), self.kernel, self.thickness_mm, slices)
         return (
@@ -207,7 +205,7 @@ def plane_of(scan: Scan) -> Plane:
     return planes[int(normal.argmax())] if normal.max() >= _ALONG_AN_AXIS else "oblique"
 
 
-def _header_of(scan: Scan) -> "Dataset":
+def _header_of(scan: Scan) -> Dataset:
     from pydicom import Dataset
 
     if not scan.is_dicom:
@@ -215,7 +213,7 @@ def _header_of(scan: Scan) -> "Dataset":
     return read_dataset(scan.planes[len(scan.planes) // 2].file)
 
 
-def _is_screen_capture(scan: Scan, header: Callable[[], "Dataset"]) -> bool:
+def _is_screen_capture(scan: Scan, header: Callable[[], Dataset]) -> bool:
     """A picture with text in its pixels, which a workstation made of a scan."""
     return bool(scan.burned_in) and (
         _holds(header(), "ImageType", ("SECONDARY", "DERIVED"))
@@ -223,7 +221,7 @@ def _is_screen_capture(scan: Scan, header: Callable[[], "Dataset"]) -> bool:
     )
 
 
-def _holds(header: "Dataset", name: str, condition: tuple[object, ...]) -> bool:
+def _holds(header: Dataset, name: str, condition: tuple[object, ...]) -> bool:
     """Whether any value of an attribute meets a condition. An Enhanced file nests most of them."""
     tag = _tag(name)
     element = header.get(tag) or next((one for one in header.iterall() if one.tag == tag), None)

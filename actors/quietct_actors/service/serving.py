@@ -67,7 +67,7 @@ def serve(
 @contextmanager
 def open_service(
     settings: ServiceSettings, backfill: Backfill, started_at: float
-) -> Iterator["Service"]:
+) -> Iterator[Service]:
     """Scans come in and results go out from here on, so a sender never waits for Ray to start."""
     with open_store(locate(settings.out), settings.state) as store, ExitStack() as stack:
         try:
@@ -210,7 +210,7 @@ class Service:
                     self.machine.flush()
                 self.machine.close()
 
-    def run(self, executor: "Executor") -> None:
+    def run(self, executor: Executor) -> None:
         """Denoise, until the engine is stopped."""
         watched = (Path(one.root) for one in self.watchers if not one.missing)
         folders = [UPath(one) for one in (*self.disks.places.values(), *watched)]

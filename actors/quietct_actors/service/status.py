@@ -68,7 +68,7 @@ class ServiceStatus:
     is_search: bool = False
 
     @classmethod
-    def read(cls, out: UPath) -> "ServiceStatus | None":
+    def read(cls, out: UPath) -> ServiceStatus | None:
         found = read_series(out)
         return found and cls(list(found[0].values()), len(found[1]))
 

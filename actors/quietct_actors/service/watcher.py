@@ -330,7 +330,7 @@ def _folder_stamp(folder: str) -> tuple[int, ...] | None:
     """None for a folder that is gone."""
     try:
         status = os.stat(folder)  # noqa: PTH116 (a Path costs more than the call)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     except OSError:
         return ()

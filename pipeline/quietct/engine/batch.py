@@ -222,7 +222,7 @@ class Batch:
     shard: tuple[int, int] = (1, 1)
     retry_failed: bool = False
     copy_rest: bool = False
-    metrics: "Metrics | None" = None
+    metrics: Metrics | None = None
     on_end: Callable[[Record, bool], None] = lambda *_: None
     on_files: Callable[[int], None] = lambda _: None
 

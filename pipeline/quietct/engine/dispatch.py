@@ -64,7 +64,7 @@ class Engine:
         self,
         store: OutputStore,
         on_end: Callable[[Record, bool], None],
-        metrics: "Metrics | None" = None,
+        metrics: Metrics | None = None,
         whole_scans: bool = False,
     ) -> None:
         self.store, self._on_end, self._metrics = store, on_end, metrics

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from upath import UPath
 
@@ -13,8 +13,6 @@ from quietct.engine.faults import OutageError, ScanError
 from quietct.outputs.exporter import Exporter
 from quietct.outputs.paths import ResultPaths
 from quietct.quality.checks import Assessment
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -70,7 +68,7 @@ class TaskGraph:
         return event.value
 
 
-async def _all(tasks: Iterable[Awaitable[T]]) -> list[T]:
+async def _all[T](tasks: Iterable[Awaitable[T]]) -> list[T]:
     """Raise only once every task has ended, so that none still writes in the next attempt."""
     outcomes = []
     for outcome in await asyncio.gather(*tasks, return_exceptions=True):

@@ -131,7 +131,7 @@ class Job:
         return zlib.compress(pickle.dumps(self), 1)
 
     @staticmethod
-    def unpack(packed: bytes) -> "Job":
+    def unpack(packed: bytes) -> Job:
         job: Job = pickle.loads(zlib.decompress(packed))
         return job
 

@@ -174,7 +174,7 @@ def read_journal(folder: UPath) -> dict[str, Record]:
         for line in b"\n".join(contents).splitlines():
             try:
                 record = Record.from_json(line)
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 # Results describe themselves, so the next run finds again what a bad line held.
                 if line.strip():
                     log.warning("A line of the records in %s cannot be read", folder.name)

@@ -12,7 +12,7 @@ NAMES = ("adaptive", "mca", "ksvd", "frames", "wavelet", "wiener", "tv")
 DEFAULT = NAMES[0]
 
 
-def find_method(name: str) -> "Method[Any]":
+def find_method(name: str) -> Method[Any]:
     """Load a method, and only then the libraries that it needs."""
     if name not in NAMES:
         raise InputError(f"there is no method {name!r}: choose from {', '.join(NAMES)}")

@@ -1,21 +1,18 @@
 """Borders for transforms that wrap around and need sides of certain lengths."""
 
 from math import ceil
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from quietct.dtypes import Floats
 
-T = TypeVar("T", bound=np.generic)
-
 
 def mirrored_side(side: int, margin: int, multiple: int) -> int:
     return ceil((side + 2 * margin) / multiple) * multiple
 
 
-def mirrored(image: NDArray[T], margin: int, multiple: int) -> NDArray[T]:
+def mirrored[T: np.generic](image: NDArray[T], margin: int, multiple: int) -> NDArray[T]:
     """Mirror `margin` pixels on every side, and more on the far sides up to a `multiple`."""
     widths = [
         (margin, mirrored_side(side, margin, multiple) - side - margin) for side in image.shape

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import pydantic
 from numpy.typing import NDArray
@@ -40,11 +40,8 @@ class Settings(pydantic.BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fa
             raise InputError(f"{subject}: {fault['msg']}") from None
 
 
-S = TypeVar("S", bound=Settings)
-
-
 @dataclass(frozen=True)
-class Model(Generic[S]):
+class Model[S: Settings]:
     """What a method learned from a scan, as plain arrays, with the settings to apply it by.
 
     `learn` and `load_model` give one; `denoise` and `save_model` take it.
@@ -70,7 +67,7 @@ class Model(Generic[S]):
 
 
 @dataclass(frozen=True)
-class Method(Generic[S]):
+class Method[S: Settings]:
     """A denoiser. `learn` and `apply` are pure: the same arguments give the same bits.
 
     `apply` gives the slices of the slab's core, each of which depends only on the slices within

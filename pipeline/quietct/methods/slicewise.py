@@ -1,7 +1,7 @@
 """What the papers' methods share: one noise level for a scan, and each slice denoised alone."""
 
 from collections.abc import Callable
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -20,9 +20,6 @@ class LevelSettings(Settings, frozen=True):
     ] = None
 
 
-S = TypeVar("S", bound=LevelSettings)
-
-
 def measure_level(
     sample: Sample, settings: LevelSettings, parallel_map: ParallelMap = map
 ) -> Arrays:
@@ -30,7 +27,7 @@ def measure_level(
     return {"sigma": np.array(typical_sigma(sample) if settings.sigma is None else settings.sigma)}
 
 
-def slice_by_slice(
+def slice_by_slice[S: LevelSettings](
     denoise: Callable[[Floats, float, Model[S]], Floats],
 ) -> Callable[[Model[S], Slab], Floats]:
     """Make a method's `apply` from `denoise(image, sigma, model)`. Strength scales `sigma`."""

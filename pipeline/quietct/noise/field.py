@@ -87,7 +87,8 @@ class FieldMeter:
         level, trust = noise_level(energies, predicted.soft, tiles.whole)
         seen = _pooled(tiles.directions, trust / predicted.level, level)
         foreseen = predicted.shares.reshape(-1, DIRECTIONS) @ self._probes.leakage.T
-        shares = blur(seen, REACH) + PREDICTED_TILES * foreseen.reshape(seen.shape)
+        shares = blur(seen, REACH)
+        shares += PREDICTED_TILES * foreseen.reshape(seen.shape)
         shares = self._probes.unmix(shares)
         shares *= (level / mean_over_directions(shares))[..., None]
         return Field(_spread(shares, predicted.level), trust, tiles.whole, tiles.means)

@@ -71,7 +71,7 @@ def shortened(text: bytes, character_set: bytes, most_bytes: int) -> bytes:
             encodings = convert_encodings(names)
             decoded = decode_bytes(text, encodings, set())
             encode_string(decoded, encodings)
-        except (UserWarning, LookupError, ValueError):
+        except UserWarning, LookupError, ValueError:
             # The character set is false, so the bytes are all that there is to go by.
             encodings, decoded = ["latin_1"], text.replace(b"\x1b", b"").decode("latin-1")
     mark = f"~{digest(text)[:4]}~"

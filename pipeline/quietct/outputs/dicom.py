@@ -90,28 +90,28 @@ class DicomExporter(Exporter):
     def refusal(self, scan: Scan) -> str | None:
         return why_no_dicom(scan)
 
-    def targets(self, job: "Job", name: str) -> list[UPath]:
+    def targets(self, job: Job, name: str) -> list[UPath]:
         return [ResultPaths(job.out, name).dicom]
 
-    def is_whole(self, job: "Job", name: str) -> bool:
+    def is_whole(self, job: Job, name: str) -> bool:
         return has_series(ResultPaths(job.out, name).dicom, job.scan.layout.shape[0])
 
-    def fingerprint(self, job: "Job") -> str:
+    def fingerprint(self, job: Job) -> str:
         headers = (read_attributes(file, self.keep_private).encode() for file in job.scan.files)
         return digest(*map(checksum, headers))
 
-    def begin(self, job: "Job", name: str) -> None:
+    def begin(self, job: Job, name: str) -> None:
         make_folder(staging := ResultPaths(job.out, name).dicom_staging)
         write_file(staging / _UNFINISHED, b"This series is not whole yet.\n")
 
     def images(
-        self, job: "Job", result: "Result", slices: range, fingerprint: str
+        self, job: Job, result: Result, slices: range, fingerprint: str
     ) -> Iterator[tuple[str, bytes]]:
         """The name and content of each slice's file."""
         derivation = self.derivation(job, result, fingerprint)
         return derived_images(job.scan, derivation, slices, result.read(slices)[0])
 
-    def derivation(self, job: "Job", result: "Result", fingerprint: str) -> Derivation:
+    def derivation(self, job: Job, result: Result, fingerprint: str) -> Derivation:
         return Derivation(
             # The UIDs follow this, so an object that is changed in any way gets new ones.
             result=digest(result.name, fingerprint, vars(self)),
@@ -128,14 +128,14 @@ class DicomExporter(Exporter):
             incomplete=self.incomplete,
         )
 
-    def write(self, job: "Job", result: "Result", slices: range, fingerprint: str) -> Checksums:
+    def write(self, job: Job, result: Result, slices: range, fingerprint: str) -> Checksums:
         paths, files = ResultPaths(job.out, result.name), {}
         for file, content in self.images(job, result, slices, fingerprint):
             write_file(paths.dicom_staging / file, content)
             files[str(paths.dicom / file)] = checksum(content)
         return files
 
-    def finish(self, job: "Job", name: str) -> None:
+    def finish(self, job: Job, name: str) -> None:
         paths = ResultPaths(job.out, name)
         remove_partial_files(paths.dicom_staging)
         remove(paths.dicom_staging / _UNFINISHED)

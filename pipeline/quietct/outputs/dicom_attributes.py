@@ -52,11 +52,11 @@ class Attributes(dict[int, tuple[str, Any]]):
     def text(self, keyword: str) -> bytes:
         return bytes(self.get(keyword_dict[keyword], ("", b""))[1].strip(b" \0"))
 
-    def sequence(self, keyword: str) -> list["Attributes"]:
+    def sequence(self, keyword: str) -> list[Attributes]:
         vr, items = self.get(keyword_dict[keyword], ("SQ", []))
         return list(items) if vr == "SQ" else []
 
-    def only(self, keywords: tuple[str, ...]) -> "Attributes":
+    def only(self, keywords: tuple[str, ...]) -> Attributes:
         tags = (keyword_dict[keyword] for keyword in keywords)
         return Attributes({tag: self[tag] for tag in tags if tag in self})
 

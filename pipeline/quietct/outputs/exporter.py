@@ -46,30 +46,30 @@ class Exporter(Protocol):
     # Paths outside OUT may name patients, so the record of such an export is private.
     outside_out: ClassVar[bool] = False
 
-    def refusal(self, scan: "Scan") -> str | None:
+    def refusal(self, scan: Scan) -> str | None:
         """Why this format cannot describe the scan, if it cannot."""
         return None
 
-    def targets(self, job: "Job", name: str) -> list[UPath]:
+    def targets(self, job: Job, name: str) -> list[UPath]:
         """The files or folders that the export consists of."""
         ...
 
-    def is_whole(self, job: "Job", name: str) -> bool:
+    def is_whole(self, job: Job, name: str) -> bool:
         """Whether all of it is there, judged without reading it."""
         return all(target.exists() for target in self.targets(job, name))
 
-    def fingerprint(self, job: "Job") -> str:
+    def fingerprint(self, job: Job) -> str:
         """A hash of what it takes from the source besides pixels. It may read the headers."""
         return ""
 
-    def begin(self, job: "Job", name: str) -> None:
+    def begin(self, job: Job, name: str) -> None:
         """Make room for `write`."""
 
-    def write(self, job: "Job", result: "Result", slices: range, fingerprint: str) -> Checksums:
+    def write(self, job: Job, result: Result, slices: range, fingerprint: str) -> Checksums:
         """Write `slices`, and return the SHA-256 of each file by its final path."""
         ...
 
-    def finish(self, job: "Job", name: str) -> None:
+    def finish(self, job: Job, name: str) -> None:
         """Put in sight what `write` made."""
 
 
@@ -105,7 +105,7 @@ def read_record(exporter: Exporter, paths: ResultPaths) -> ExportRecord | None:
     return ExportRecord() if record is None and exporter.kind == "report" else record
 
 
-def is_current(exporter: Exporter, job: "Job", name: str) -> bool:
+def is_current(exporter: Exporter, job: Job, name: str) -> bool:
     """Whether the export is whole, and was made with these options from these very files."""
     paths = ResultPaths(job.out, name)
     record = read_record(exporter, paths)
@@ -116,7 +116,7 @@ def is_current(exporter: Exporter, job: "Job", name: str) -> bool:
     )
 
 
-def due_exports(job: "Job", name: str, afresh: bool) -> dict[Exporter, str]:
+def due_exports(job: Job, name: str, afresh: bool) -> dict[Exporter, str]:
     """The exports to write, with their fingerprints. `afresh` says that the result is new.
 
     One that the job does not ask for is among them if it is there and its source has changed,
@@ -146,7 +146,7 @@ def due_exports(job: "Job", name: str, afresh: bool) -> dict[Exporter, str]:
     return due
 
 
-def begin_export(exporter: Exporter, job: "Job", name: str) -> None:
+def begin_export(exporter: Exporter, job: Job, name: str) -> None:
     paths = ResultPaths(job.out, name)
     if (record := read_record(exporter, paths)) and record.files:
         _write_record(exporter, paths, record.model_copy(update={"finished": False}))
@@ -154,7 +154,7 @@ def begin_export(exporter: Exporter, job: "Job", name: str) -> None:
 
 
 def finish_export(
-    exporter: Exporter, job: "Job", name: str, fingerprint: str, files: Checksums
+    exporter: Exporter, job: Job, name: str, fingerprint: str, files: Checksums
 ) -> None:
     exporter.finish(job, name)
     inside = "" if exporter.outside_out else str(job.out).rstrip("/") + "/"
@@ -221,13 +221,13 @@ def remove_exports(paths: ResultPaths) -> None:
         remove(leftover)
 
 
-def _is_finished(exporter: Exporter, record: ExportRecord, job: "Job", name: str) -> bool:
+def _is_finished(exporter: Exporter, record: ExportRecord, job: Job, name: str) -> bool:
     same_options = find_exporter(exporter.kind, record.options) == exporter
     same_places = record.places == _places(exporter, job, name)
     return record.finished and same_options and same_places and exporter.is_whole(job, name)
 
 
-def _places(exporter: Exporter, job: "Job", name: str) -> str:
+def _places(exporter: Exporter, job: Job, name: str) -> str:
     return digest(*map(str, exporter.targets(job, name))) if exporter.outside_out else ""
 
 

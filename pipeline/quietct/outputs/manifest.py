@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import pydantic
 from upath import UPath
@@ -56,10 +56,9 @@ class Manifest(pydantic.BaseModel, frozen=True):
     files: dict[str, str]
 
 
-Document = TypeVar("Document", bound=pydantic.BaseModel)
-
-
-def read_attribute(group: UPath, kind: type[Document]) -> Document | None:
+def read_attribute[Document: pydantic.BaseModel](
+    group: UPath, kind: type[Document]
+) -> Document | None:
     """A zarr group's `quietct` attribute, or None if it is missing or damaged."""
     try:
         return kind.model_validate(_attribute(group))
@@ -81,14 +80,14 @@ def stored_name(result: UPath) -> str | None:
     """The name that a finished result was made under, which stays if its folder is renamed."""
     try:
         return str(_attribute(result, "ome")["multiscales"][0]["name"])
-    except (LookupError, TypeError):
+    except LookupError, TypeError:
         return None
 
 
 def _attribute(group: UPath, name: str = "quietct") -> dict[str, Any]:
     try:
         return dict(json.loads(read_listed(group / ROOT_FILE) or b"")["attributes"][name])
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         return {}
 
 

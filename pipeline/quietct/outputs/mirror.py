@@ -65,13 +65,13 @@ class Mirror(Exporter):
             return "it lies outside the folder that the mirror stands for"
         return self._dicom.refusal(scan) if scan.is_dicom else None
 
-    def targets(self, job: "Job", name: str) -> list[UPath]:
+    def targets(self, job: Job, name: str) -> list[UPath]:
         scan, tree = job.scan, self.tree(job.out)
         if scan.is_dicom:
             return list(chain.from_iterable(_dicom_targets(scan, tree)))
         return [tree.target(file) for file in (*scan.files, *(copy for _, copy in scan.copies))]
 
-    def is_whole(self, job: "Job", name: str) -> bool:
+    def is_whole(self, job: Job, name: str) -> bool:
         folders = defaultdict(list)
         for target in self.targets(job, name):
             folders[target.parent].append(target)
@@ -82,11 +82,11 @@ class Mirror(Exporter):
             for folder, targets in folders.items()
         )
 
-    def fingerprint(self, job: "Job") -> str:
+    def fingerprint(self, job: Job) -> str:
         """A file of volumes needs none, since all its bytes are in its scan's identity."""
         return self._dicom.fingerprint(job) if job.scan.is_dicom else ""
 
-    def write(self, job: "Job", result: Result, slices: range, fingerprint: str) -> Checksums:
+    def write(self, job: Job, result: Result, slices: range, fingerprint: str) -> Checksums:
         scan, tree = job.scan, self.tree(job.out)
         written: Checksums = {}
         with staged() as folder:
@@ -100,7 +100,7 @@ class Mirror(Exporter):
         return written
 
     @property
-    def _dicom(self) -> "DicomExporter":
+    def _dicom(self) -> DicomExporter:
         return cast("DicomExporter", find_exporter("dicom", vars(self)))
 
 
@@ -173,7 +173,7 @@ def _stage_dicom(
 
 
 def _stage_volumes(
-    job: "Job", tree: MirrorTree, result: Result, slices: range, folder: Path
+    job: Job, tree: MirrorTree, result: Result, slices: range, folder: Path
 ) -> Staged:
     """A file is written by the slab that holds its first slice, once all its volumes are done."""
     scan, files = job.scan, _with_copies(job.scan)
@@ -224,7 +224,7 @@ def _as_stored(hu: Floats, header: VolumeHeader) -> Voxels:
     return stored.clip(limits.min, highest).astype(header.dtype)
 
 
-def _names_in_file(job: "Job") -> dict[int, str]:
+def _names_in_file(job: Job) -> dict[int, str]:
     """The result of each volume of CT in the scan's file, if it has several volumes."""
     identities = job.scan.storage.identities if job.scan.storage else ()
     scans = {part: replace(job.scan, identity=one) for part, one in enumerate(identities) if one}

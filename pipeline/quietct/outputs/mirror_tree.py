@@ -101,7 +101,7 @@ class MirrorTree:
             if found[target] != checksums[str(target)]:
                 try:
                     copy_file(file, target)
-                except (FileExistsError, NotADirectoryError):
+                except FileExistsError, NotADirectoryError:
                     raise _foreign(target.parent) from None
         return checksums
 

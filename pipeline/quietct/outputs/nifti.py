@@ -28,10 +28,10 @@ class NiftiExporter(Exporter):
     def refusal(self, scan: Scan) -> str | None:
         return why_no_nifti(scan)
 
-    def targets(self, job: "Job", name: str) -> list[UPath]:
+    def targets(self, job: Job, name: str) -> list[UPath]:
         return [ResultPaths(job.out, name).nifti]
 
-    def write(self, job: "Job", result: "Result", slices: range, fingerprint: str) -> Checksums:
+    def write(self, job: Job, result: Result, slices: range, fingerprint: str) -> Checksums:
         file = ResultPaths(job.out, result.name).nifti
         with writing(file) as stream:
             write_nifti(stream, job.scan, lambda part: result.read(part)[0])

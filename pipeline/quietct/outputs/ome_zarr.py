@@ -77,7 +77,7 @@ class Pyramid:
             for level, array in enumerate(arrays)
         }
 
-    def _create_array(self, level: int, files: dict[str, Any]) -> "zarr.Array[Any]":
+    def _create_array(self, level: int, files: dict[str, Any]) -> zarr.Array[Any]:
         # zarr is slow to import, and a command does that while its first model is learned.
         import zarr
         from zarr.codecs import BloscCodec, Crc32cCodec

@@ -137,6 +137,6 @@ def index_file(out: UPath) -> UPath:
         head = usual.fs.cat_file(usual.path, 0, _HEAD_BYTES)
     except FileNotFoundError:
         return other if usual.is_symlink() else usual
-    except (IsADirectoryError, PermissionError):
+    except IsADirectoryError, PermissionError:
         return other
     return usual if _END_OF_OUR_TITLES in head else other

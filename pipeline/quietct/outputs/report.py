@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 class ReportExporter(Exporter):
     kind = "report"
 
-    def targets(self, job: "Job", name: str) -> list[UPath]:
+    def targets(self, job: Job, name: str) -> list[UPath]:
         return [ResultPaths(job.out, name).report]
 
-    def fingerprint(self, job: "Job") -> str:
+    def fingerprint(self, job: Job) -> str:
         return digest(job.scan.series, sorted(job.scan.burned_in))
 
-    def write(self, job: "Job", result: "Result", slices: range, fingerprint: str) -> Checksums:
+    def write(self, job: Job, result: Result, slices: range, fingerprint: str) -> Checksums:
         # Plots and templates are loaded only by the process that draws them.
         from quietct.pages.report import write_report
 

@@ -67,7 +67,7 @@ class Result:
         return measures
 
     @cached_property
-    def _array(self) -> "zarr.Array[Any]":
+    def _array(self) -> zarr.Array[Any]:
         import zarr
 
         return zarr.open_array(for_zarr(self.path / "0"), mode="r", zarr_format=3)

@@ -53,7 +53,7 @@ class Assessment(pydantic.BaseModel, frozen=True):
     finds: tuple[Place, ...] = ()
     in_hu: bool = True
 
-    def in_own_units(self, hu_per_unit: float) -> "Assessment":
+    def in_own_units(self, hu_per_unit: float) -> Assessment:
         """For a scan that is not in HU, and was measured as if it were."""
         noise = {"noise_before_hu": self.noise_before_hu, "noise_after_hu": self.noise_after_hu}
         own = {name: hu and float(f"{hu / hu_per_unit:.4g}") for name, hu in noise.items()}

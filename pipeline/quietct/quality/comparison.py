@@ -51,7 +51,7 @@ class Turned(NamedTuple):
     whole: tuple[Floats, Mask] | None
 
     @classmethod
-    def of(cls, volume: Volume, like: Volume, turn: Turn) -> "Turned":
+    def of(cls, volume: Volume, like: Volume, turn: Turn) -> Turned:
         whole = volume.read(range(volume.layout.shape[0])) if turn.axes[0] else None
         return cls(volume, like.layout, turn, whole)
 

@@ -49,8 +49,8 @@ class Detail:
         drawn = _draw(*form, tuple(spacing_mm))
         starts = np.subtract(self.site, np.array(drawn.shape) // 2)
         first, last = starts.clip(min=0), np.minimum(starts + drawn.shape, shape)
-        z, y, x = map(slice, first, last)
-        inside = tuple(map(slice, first - starts, last - starts))
+        z, y, x = map(slice, first, last, strict=True)
+        inside = tuple(map(slice, first - starts, last - starts, strict=True))
         return self.contrast_hu * drawn[inside], (z, y, x)
 
     def section(self, shape: tuple[int, ...], spacing_mm: SpacingMm) -> tuple[Doubles, Box]:

@@ -60,7 +60,7 @@ class Lesion:
     contrast_hu: float
     one_slice: bool = False
 
-    def draw(self, shape: tuple[int, ...], spacing_mm: SpacingMm) -> tuple[Doubles, "Box"]:
+    def draw(self, shape: tuple[int, ...], spacing_mm: SpacingMm) -> tuple[Doubles, Box]:
         """Draw the lesion alone.
 
         Args:

@@ -1,17 +1,14 @@
 """Going through a scan on every core, a few slices at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 
 from quietct.parallel import cut_slabs, thread_map, usable_cores
 from quietct.volume import Layout
 
-T = TypeVar("T")
-
 PART_VOXELS = 2**23
 
 
-def in_parts(
+def in_parts[T](
     function: Callable[[range], Iterable[T]], layout: Layout, slices: range | None = None
 ) -> Iterator[T]:
     """What `function` gives for each part of `slices`, or of the whole scan, in order."""

@@ -15,13 +15,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from functools import cache
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import Any
 
 from quietct.errors import QuietctError
 from quietct.parallel import thread_map, usable_cores
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 # A second crash, in a fresh process, shows that the call was the cause.
 _ATTEMPTS = 2
@@ -41,7 +38,9 @@ class Children:
     def __init__(self) -> None:
         self._idle: list[subprocess.Popen[bytes]] = []
 
-    def call(self, function: Callable[..., R], *arguments: Any, limit_s: float | None = None) -> R:
+    def call[R](
+        self, function: Callable[..., R], *arguments: Any, limit_s: float | None = None
+    ) -> R:
         for attempt in range(_ATTEMPTS):
             child = _start() if attempt else self._take()
             assert child.stdin
@@ -53,7 +52,7 @@ class Children:
                 result: R
                 result, error = pickle.load(child.stdout)
                 answered = True
-            except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            except EOFError, BrokenPipeError, pickle.UnpicklingError:
                 continue
             finally:
                 (self._idle.append if answered else _stop)(child)
@@ -73,7 +72,7 @@ class Children:
             return _start()
 
 
-def process_map(function: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
+def process_map[T, R](function: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
     """`thread_map` through children, for parsing that holds the GIL. It starts in this process."""
     batches = iter(batches)
     yield from map(function, islice(batches, _BATCHES_BEFORE_CHILDREN))

@@ -226,7 +226,7 @@ def filesystem_of(url: str) -> tuple[Any, str]:
     return path.fs, path.path
 
 
-def locate_source(location: "Location") -> "UPath":
+def locate_source(location: Location) -> UPath:
     """`locate`, for an input: a bucket that takes no account of ours is read without one."""
     # Children that read local files start sooner without this import.
     from quietct.storage import locate, storage_faults
@@ -245,12 +245,12 @@ def locate_source(location: "Location") -> "UPath":
     return public if _public[bucket] else path
 
 
-def _refuses(path: "UPath") -> bool:
+def _refuses(path: UPath) -> bool:
     from botocore.exceptions import NoCredentialsError
 
     try:
         path.fs.info(path.path)
-    except (NoCredentialsError, PermissionError):
+    except NoCredentialsError, PermissionError:
         return True
     except FileNotFoundError:
         pass

@@ -3,7 +3,7 @@
 import errno
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple
 
 from quietct.errors import InputError
 from quietct.sources.dicom.elements import FIRST_READ
@@ -26,7 +26,7 @@ class ZipSource(NamedTuple):
     file: SourceFile
 
 
-Surveyed: TypeAlias = "Header | SliceFile | Scan | ZipSource | Stray | Skipped | Failed"
+type Surveyed = "Header | SliceFile | Scan | ZipSource | Stray | Skipped | Failed"
 
 _ZIP = b"PK\x03\x04"
 _ANALYZE_BYTES = 348

@@ -9,7 +9,7 @@ cache does not notice a change to this file: delete `__pycache__` after one.
 import operator
 from collections.abc import Callable
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from quietct.dtypes import Floats
 from quietct.jit import inlined
 
-Lanes: TypeAlias = Any
+type Lanes = Any
 
 # Four AVX-512 registers or eight AVX2 ones: enough independent sums to hide their latency.
 BLOCK = 64

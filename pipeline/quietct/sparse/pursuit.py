@@ -27,7 +27,7 @@ def omp(
     dictionary: ArrayLike,
     max_atoms: int | None = None,
     max_error: ArrayLike | None = None,
-) -> "csr_array":
+) -> csr_array:
     """Code signals by orthogonal matching pursuit (Pati, Rezaiifar and Krishnaprasad, 1993).
 
     Each step adds the atom most correlated with the residual. Pursuit also ends when no atom can
@@ -60,7 +60,7 @@ def ormp(
     dictionary: ArrayLike,
     max_atoms: int | None = None,
     max_error: ArrayLike | None = None,
-) -> "csr_array":
+) -> csr_array:
     """Code signals by order-recursive matching pursuit (Cotter et al., 1999).
 
     Each step adds the atom that lowers the residual most, which costs a little more than `omp`
@@ -106,7 +106,7 @@ class Codes(NamedTuple):
         _synthesize(self, padded, signals)
         return np.ascontiguousarray(signals[:, : atoms.shape[1]])
 
-    def to_csr(self, n_atoms: int) -> "csr_array":
+    def to_csr(self, n_atoms: int) -> csr_array:
         from scipy.sparse import csr_array  # A tenth of a second that workers need not spend.
 
         shape = len(self.starts) - 1, n_atoms
@@ -210,7 +210,7 @@ def _sparse_codes(
     max_atoms: int | None,
     max_error: ArrayLike | None,
     order_recursive: bool,
-) -> "csr_array":
+) -> csr_array:
     coder = Coder(dictionary, order_recursive)
     return coder.code(signals, max_atoms, max_error).to_csr(coder.n_atoms)
 

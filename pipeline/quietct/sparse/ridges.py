@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Mapping
 from functools import cache
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,7 +46,7 @@ _SECTION = np.array([0.35, 0.8, 1, 1, 1, 0.8, 0.35, 0], np.float32)
 _WIDTH, _HALF = 8, 3
 _NO_HINTS = np.zeros((0, 0), np.float32)
 
-Finds: TypeAlias = NDArray[Any]
+type Finds = NDArray[Any]
 # Takes the responses (slope, row, column), with an empty cell on the left and right, and their
 # reach. Gives the standard deviation that noise alone gives them, (slope, cell row, cell column).
 Spreads = Callable[[Floats, int], Floats]

@@ -20,10 +20,10 @@ _DIGITS = {"psnr": 2, "ssim": 4, "rmse": 2}
 
 
 class _Scored(NamedTuple):
-    result: "Case"
-    reference: "Case"
-    whole: "Scores"
-    slices: list["Scores"]
+    result: Case
+    reference: Case
+    whole: Scores
+    slices: list[Scores]
 
     def row(self) -> dict[str, object]:
         return {
@@ -58,7 +58,7 @@ class _Scored(NamedTuple):
 def compare(
     results: tuple[str, ...],
     reference: str,
-    window: "Window",
+    window: Window,
     body: bool,
     by_index: bool,
     as_csv: bool,
@@ -109,7 +109,7 @@ def compare(
     sys.exit(bool(faults))
 
 
-def _score(pair: "Pair", window: "Window", body: bool, by_index: bool) -> _Scored:
+def _score(pair: Pair, window: Window, body: bool, by_index: bool) -> _Scored:
     from quietct.quality.comparison import (
         Turn,
         aligned,
@@ -135,7 +135,7 @@ def _score(pair: "Pair", window: "Window", body: bool, by_index: bool) -> _Score
     return _Scored(result, reference, whole, [each.scores(window) for each in sums])
 
 
-def _print_slices(scored: _Scored, window: "Window", as_json: bool) -> None:
+def _print_slices(scored: _Scored, window: Window, as_json: bool) -> None:
     scan = scored.result.scan
     positions_mm = scan.geometry.positions_mm if scan else [None] * len(scored.slices)
     placed = list(zip(positions_mm, scored.slices, strict=True))
@@ -144,7 +144,7 @@ def _print_slices(scored: _Scored, window: "Window", as_json: bool) -> None:
         _print_json({**asdict(scored.whole), "window_hu": window, "slices": rows})
         return
 
-    def columns(scores: "Scores") -> str:
+    def columns(scores: Scores) -> str:
         return f"{scores.psnr:7.2f}  {scores.ssim:6.4f}  {scores.rmse:7.2f}"
 
     click.echo("slice  position mm  PSNR dB    SSIM  RMSE HU")
@@ -154,7 +154,7 @@ def _print_slices(scored: _Scored, window: "Window", as_json: bool) -> None:
     click.echo(f"{'whole':18}  {columns(scored.whole)}  in {window[0]:g} to {window[1]:g} HU")
 
 
-def _print_methods(scored: list[_Scored], window: "Window", as_json: bool) -> None:
+def _print_methods(scored: list[_Scored], window: Window, as_json: bool) -> None:
     import numpy as np
 
     from quietct.engine.summary import printable
@@ -192,7 +192,7 @@ def _print_methods(scored: list[_Scored], window: "Window", as_json: bool) -> No
         lines.append([printable(method), str(count), *cells])
     first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
     for name, *rest in lines:
-        click.echo("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]))
+        click.echo("  ".join([name.ljust(first), *map(str.rjust, rest, widths, strict=True)]))
     click.echo(f"Mean ± standard deviation over the cases, in {window[0]:g} to {window[1]:g} HU")
 
 

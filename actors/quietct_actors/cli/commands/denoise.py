@@ -110,7 +110,7 @@ def denoise(
     no_report: bool,
     series_offset: int,
     keep_private: bool,
-    selection: "Selection",
+    selection: Selection,
     retry_failed: bool,
     allow_bad_input: bool,
     shard: tuple[int, int],

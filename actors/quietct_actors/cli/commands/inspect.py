@@ -27,7 +27,7 @@ _START_SECONDS = 2
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @selection_options
 @hint_options
-def inspect(inputs: tuple[str, ...], as_json: bool, selection: "Selection") -> None:
+def inspect(inputs: tuple[str, ...], as_json: bool, selection: Selection) -> None:
     """List the scans that `denoise` would take, what it would set aside, and what it would cost."""
     from joblib import cpu_count
     from tqdm import tqdm
@@ -55,7 +55,7 @@ def inspect(inputs: tuple[str, ...], as_json: bool, selection: "Selection") -> N
         raise InputError(f"no CT scan was found in {', '.join(inputs)}")
 
 
-def _describe(scan: "Scan") -> dict[str, Any]:
+def _describe(scan: Scan) -> dict[str, Any]:
     geometry, layout = scan.geometry, scan.layout
     return {
         "identity": scan.identity,

@@ -42,7 +42,7 @@ def lower_dose(
     fraction: float,
     seed: int,
     keep_names: bool,
-    selection: "Selection",
+    selection: Selection,
 ) -> None:
     """Simulate each scan at a fraction of its dose, in its own format and geometry.
 

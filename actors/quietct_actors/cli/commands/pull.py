@@ -130,7 +130,7 @@ def _with_own_list(command: Callable[..., Any]) -> Callable[..., Any]:
 )
 @click.option("--tls-certificate", type=_FILE, help="A client certificate, if the PACS wants one.")
 @click.option("--tls-key", type=_FILE, help="Its key, if that is in a file of its own.")
-def pull(pacs: str, out: str, selection: "Selection", dry_run: bool, **options: Any) -> None:
+def pull(pacs: str, out: str, selection: Selection, dry_run: bool, **options: Any) -> None:
     """Fetch CT series from a PACS into DIR, by C-GET or C-MOVE, or by DICOMweb from a URL.
 
     A series appears in DIR only when it is whole. Run the same command again to resume.
@@ -162,7 +162,7 @@ def pull(pacs: str, out: str, selection: "Selection", dry_run: bool, **options: 
     click.get_current_context().exit(0 if is_whole else 1)
 
 
-def _request(selection: "Selection", options: dict[str, Any]) -> "Request":
+def _request(selection: Selection, options: dict[str, Any]) -> Request:
     from quietct_actors.pull.choosing import Request
     from quietct_actors.pull.query import Dates, Key, read_keys
 
@@ -185,7 +185,7 @@ def _request(selection: "Selection", options: dict[str, Any]) -> "Request":
     return Request(tuple(keys or [Key()]), dates, options["study_description"], selection)
 
 
-def _tls(options: dict[str, Any]) -> "Tls | None":
+def _tls(options: dict[str, Any]) -> Tls | None:
     import pydantic
 
     from quietct_actors.network.tls import Tls

@@ -119,7 +119,7 @@ def qa(
     tissue: str | None,
     scans_folder: Path | None,
     ending: str,
-    selection: "Selection",
+    selection: Selection,
     out: Path,
     as_json: bool,
 ) -> None:
@@ -154,7 +154,7 @@ def qa(
     asked = repr((variants, others, insert and (kinds, tissue)))
     series = {} if insert else {n: find_scans(path, selection.hints) for n, path in others.items()}
 
-    def study_of(scan: "Scan") -> PhantomStudy | InsertionStudy:
+    def study_of(scan: Scan) -> PhantomStudy | InsertionStudy:
         if not insert:
             return study_phantom(scan, variants, series_like(scan, series))
         trial = Trial.plan(scan, kinds, tissue or "soft")

@@ -115,7 +115,7 @@ def serve(
         _run(settings, searched if backfill else None, started_at)
 
 
-def _foretell_backfill(settings: "ServiceSettings", searched: dict[str, tuple[str, ...]]) -> None:
+def _foretell_backfill(settings: ServiceSettings, searched: dict[str, tuple[str, ...]]) -> None:
     from quietct.engine.summary import printable
     from quietct_actors.service.dry_run import of_backfill
 
@@ -123,7 +123,7 @@ def _foretell_backfill(settings: "ServiceSettings", searched: dict[str, tuple[st
         click.echo(printable(line))
 
 
-def _check(settings: "ServiceSettings") -> None:
+def _check(settings: ServiceSettings) -> None:
     from quietct_actors.service.checking import check
 
     click.echo("settings: ok")
@@ -134,7 +134,7 @@ def _check(settings: "ServiceSettings") -> None:
     sys.exit(2 if failed else 0)
 
 
-def _run(settings: "ServiceSettings", backfill: "Backfill", started_at: float) -> None:
+def _run(settings: ServiceSettings, backfill: Backfill, started_at: float) -> None:
     from quietct.engine.faults import ClusterLostError
     from quietct_actors.cli.lifetime import stoppable
     from quietct_actors.cluster.connection import Cluster

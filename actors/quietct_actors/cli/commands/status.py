@@ -55,7 +55,7 @@ def status(
     sys.exit(1 if damaged else 0)
 
 
-def _verify(summary: "Summary") -> frozenset[str]:
+def _verify(summary: Summary) -> frozenset[str]:
     """Name each damaged file, and return the names of their results, or a plain copy's path."""
     from tqdm import tqdm
 

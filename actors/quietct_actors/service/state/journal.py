@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal, NamedTuple, TypeVar, cast, get_args
+from typing import Any, Literal, NamedTuple, cast, get_args
 
 import pydantic
 from upath import UPath
@@ -24,7 +24,6 @@ from quietct_actors.service.state.series import Series
 
 log = logging.getLogger(__name__)
 VERSION = 2
-T = TypeVar("T")
 _EVENTS = {kind.__name__: kind for kind in get_args(Event)}
 
 
@@ -47,7 +46,7 @@ def to_json(value: object) -> str:
     return json.dumps(value, default=plain, separators=(",", ":"))
 
 
-def from_plain(kind: type[T], plain: object) -> T:
+def from_plain[T](kind: type[T], plain: object) -> T:
     """A dataclass from what `json` read. A field that it does not know is named, and left out."""
     adapter = _adapter(cast("type", kind))
     try:
@@ -104,7 +103,7 @@ class Journal:
                     yield parse(line)
                 except InputError:
                     raise
-                except (ValueError, KeyError, TypeError, AttributeError):
+                except ValueError, KeyError, TypeError, AttributeError:
                     unreadable.append(line.decode(errors="replace"))
 
     def states(self) -> tuple[dict[str, Series], list[str]]:

@@ -60,7 +60,7 @@ class Stack:
     middle_pixels: str = ""
     middle_noise: NoiseSigns | None = None
 
-    def __deepcopy__(self, memo: object) -> "Stack":
+    def __deepcopy__(self, memo: object) -> Stack:
         """It cannot change, and is most of a state's size."""
         return self
 
@@ -72,7 +72,7 @@ class Signature:
     with_paths: str = ""
     without_paths: str = ""
 
-    def is_of_same_files(self, other: "Signature") -> bool:
+    def is_of_same_files(self, other: Signature) -> bool:
         return self.with_paths == other.with_paths or self.without_paths == other.without_paths
 
 

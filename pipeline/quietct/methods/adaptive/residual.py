@@ -52,7 +52,7 @@ class Residual(NamedTuple):
     variances: Floats
 
     @classmethod
-    def of(cls, layers: Layers, settings: AdaptiveSettings) -> "Residual":
+    def of(cls, layers: Layers, settings: AdaptiveSettings) -> Residual:
         noisy, structure = layers.images
         sigmas = at_pixels(np.sqrt(layers.variances.mean(axis=-1)), noisy.shape)
         blurred = blur(noisy, FLAT_BLUR)

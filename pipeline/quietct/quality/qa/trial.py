@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from itertools import product
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import ndimage
@@ -37,8 +37,6 @@ SHAPES = (*((size, 0.0) for size in SIZES_MM), (1.0, 12.0), (2.0, 12.0))
 BODY_HU, AIR_HU = 40, -1000
 # The uniform body is measured this many pixels from its edge.
 EDGE_PIXELS = 8
-
-T = TypeVar("T")
 
 
 class Kind(NamedTuple):
@@ -131,7 +129,7 @@ def _choose_stretch(volume: Volume, tissue: str, largest_mm: float) -> tuple[ran
     return slices, (best.step_mm or (layout.thicknesses_mm or [1.0])[0], *pixel_mm)
 
 
-def _deal(
+def _deal[T](
     kinds: Sequence[T], sites: list[Site], repeats: int
 ) -> Iterator[tuple[int, list[tuple[Site, T, int]]]]:
     """Numbered batches of (site, kind, repeat), in each of which a site is used once."""

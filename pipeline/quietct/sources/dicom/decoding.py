@@ -79,7 +79,7 @@ def is_available(syntax: str) -> bool:
 
 
 def decode_with_imagecodecs(data: bytes, runner: Any) -> bytes:
-    """pydicom's own plugins for these are slower, and one needs a compiler on newer Pythons.
+    """pydicom's own plugins for these are slower, and one needs a compiler to install.
 
     pydicom still mends a sign that the stream and the header disagree on.
     """

@@ -22,7 +22,7 @@ class Placed(NamedTuple):
     centre_mm: tuple[int, int]
     slice: Slice
 
-    def is_above(self, other: "Placed") -> bool:
+    def is_above(self, other: Placed) -> bool:
         return self.at_mm - other.at_mm > _SAME_POSITION_PIXELS * self.slice.pixel_mm[0]
 
 

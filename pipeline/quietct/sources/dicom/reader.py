@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from quietct.sources.hints import Hints
 
 
-def survey(file: SourceFile, stream: IO[bytes], head: bytes, hints: "Hints") -> list[Header]:
+def survey(file: SourceFile, stream: IO[bytes], head: bytes, hints: Hints) -> list[Header]:
     start = dataset_start(head)
     header = None if start is None else read_header(file, stream, head, start)
     return [header] if header else []

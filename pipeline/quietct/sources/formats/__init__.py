@@ -22,8 +22,8 @@ class Reader(Protocol):
     """What a format gives to discovery, and to whoever then wants a scan's pixels."""
 
     def survey(
-        self, file: "SourceFile", stream: IO[bytes] | None, head: bytes, hints: "Hints"
-    ) -> Sequence["Scan | Header | SliceFile"]:
+        self, file: SourceFile, stream: IO[bytes] | None, head: bytes, hints: Hints
+    ) -> Sequence[Scan | Header | SliceFile]:
         """The scans in a file, or its share of a series. Empty if it only began as one does.
 
         `stream` is the open file, and `head` its first bytes. A folder has neither.
@@ -31,7 +31,7 @@ class Reader(Protocol):
         """
         ...
 
-    def read_slices(self, scan: "Scan", slices: range) -> Iterator[tuple["Floats", "Mask"]]:
+    def read_slices(self, scan: Scan, slices: range) -> Iterator[tuple[Floats, Mask]]:
         """The HU and the padding mask of each of some consecutive slices."""
         ...
 
@@ -55,7 +55,7 @@ class Format(NamedTuple):
         return reader
 
     @property
-    def volume_file(self) -> "type[VolumeFile]":
+    def volume_file(self) -> type[VolumeFile]:
         """The reader of a format that has `endings`, which can write as well."""
         return cast("type[VolumeFile]", self.reader)
 

@@ -184,13 +184,13 @@ class OmeZarr(VolumeFile):
         for block in blocks:
             array[start : (start := start + len(block))] = block
 
-    def _selection(self, array: "zarr.Array[Any]", frames: range) -> Any:
+    def _selection(self, array: zarr.Array[Any], frames: range) -> Any:
         volume, start = divmod(frames.start, self.header.shape[0])
         leading = tuple(map(int, np.unravel_index(volume, self._leading))) if self._leading else ()
         flat = array.ndim - len(leading) < 3
         return (*leading, ...) if flat else (*leading, slice(start, start + len(frames)))
 
-    def _shrink(self, large: "zarr.Array[Any]", small: "zarr.Array[Any]") -> None:
+    def _shrink(self, large: zarr.Array[Any], small: zarr.Array[Any]) -> None:
         from skimage.transform import resize_local_mean  # Slow to import.
 
         axis = len(self._leading)
@@ -211,7 +211,7 @@ def _is_series_of_images(folder: UPath) -> bool:
     try:
         attributes: Any = dict(zarr.open_group(for_zarr(folder), mode="r").attrs)
         return "bioformats2raw.layout" in attributes.get("ome", attributes)
-    except (AttributeError, LookupError, TypeError, ValueError):
+    except AttributeError, LookupError, TypeError, ValueError:
         return False
 
 

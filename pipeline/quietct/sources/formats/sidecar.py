@@ -22,6 +22,6 @@ def why_declared_not_ct(file: SourceFile) -> str | None:
         with open_stored(file_beside(file, name)) as stream:
             text = stream.read(_MOST_BYTES).decode("utf-8-sig", "replace")
         modality = _Sidecar.model_validate_json(text).modality.strip().upper()
-    except (Damaged, PermissionError, pydantic.ValidationError):
+    except Damaged, PermissionError, pydantic.ValidationError:
         return None
     return f"not CT: the JSON file beside it says {modality}" if modality in _NOT_CT else None

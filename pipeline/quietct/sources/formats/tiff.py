@@ -170,7 +170,7 @@ class SliceFile(NamedTuple):
     hints: Hints
 
     @staticmethod
-    def stack(group: Sequence["SliceFile"]) -> Iterator[Scan | Skipped | Failed]:
+    def stack(group: Sequence[SliceFile]) -> Iterator[Scan | Skipped | Failed]:
         ordered = sorted(set(group), key=lambda one: (one.number, str(one.file)))
         stacks = [ordered] if len(ordered) >= _FEWEST_SLICE_FILES else [[one] for one in ordered]
         for slices in stacks:
