@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 
+import imagecodecs
 from pydicom import Dataset, uid
+from pydicom.encaps import encapsulate
 from pynetdicom import build_context
 from pynetdicom.association import Association
 from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
@@ -86,13 +88,28 @@ def _warnings(statuses: list[int]) -> tuple[str, ...]:
 def _encoded(image: Dataset, syntax: uid.UID) -> Dataset:
     if syntax.is_compressed:
         try:
-            image.compress(syntax, generate_instance_uid=False)
-        except (RuntimeError, ValueError):
+            _compress(image, syntax)
+        except RuntimeError, ValueError:
             raise RefusalError(f"it wants {syntax.name}, which cannot hold this image") from None
     elif syntax.is_implicit_VR:
         _drop_types(image)
         image.file_meta.TransferSyntaxUID = syntax
     return image
+
+
+def _compress(image: Dataset, syntax: uid.UID) -> None:
+    """Without loss. pydicom's own encoder of JPEG-LS needs a compiler to install."""
+    if syntax == uid.RLELossless:
+        image.compress(syntax, generate_instance_uid=False)
+        return
+    if syntax == uid.JPEGLSLossless:
+        # JPEG-LS knows no sign. A derived image uses all 16 bits, so the same bits come back.
+        frame = imagecodecs.jpegls_encode(image.pixel_array.view("u2"), spiff=False)
+    else:
+        frame = imagecodecs.jpeg2k_encode(image.pixel_array, codecformat="j2k", reversible=True)
+    image.add_new("PixelData", "OB", encapsulate([bytes(frame)]))
+    image["PixelData"].is_undefined_length = True
+    image.file_meta.TransferSyntaxUID = syntax
 
 
 def _drop_types(dataset: Dataset) -> None:
