@@ -71,7 +71,7 @@ def _local_variances(tiles: Tiles, probes: Probes) -> Floats:
     energies = np.square(probed[:, probes.waves]) @ probes.votes + LEAST_VARIANCE
     energies = energies.reshape(*grid, -1)
     detail = energies.mean(axis=-1)
-    slope = np.square(probed[:, probes.slopes]).mean(axis=1).reshape(grid)
+    slope = np.square(probed[:, probes.slopes]).mean(axis=1, dtype=np.float32).reshape(grid)
     usable = np.where(tiles.whole, 1, CLIPPED_WEIGHT).astype(np.float32)
 
     # A mean of logarithms is a start that edges cannot pull far. Then they are weighted out.
