@@ -36,13 +36,13 @@ class Dictionaries:
 
         self._prepared = lru_cache(_HELD_MODELS)(prepared_model)
 
-    def model(self, result: str, checksum: str) -> Model[Any]:
+    def model(self, result: str, checksum: str) -> "Model[Any]":
         from quietct.storage import locate
 
         return self._prepared(locate(result), checksum)
 
 
-def stream_task(call: bytes, *fetched: object) -> Iterator[TaskEvent]:
+def stream_task(call: bytes, *fetched: object) -> Iterator["TaskEvent"]:
     """Run a pickled step. `fetched` are its last arguments, which Ray brings by reference.
 
     The first event, 0, says that the task has left Ray's queue.
@@ -70,7 +70,7 @@ def stream_task(call: bytes, *fetched: object) -> Iterator[TaskEvent]:
         faulthandler.cancel_dump_traceback_later()
 
 
-def run_task(call: bytes, *fetched: object) -> list[TaskEvent]:
+def run_task(call: bytes, *fetched: object) -> list["TaskEvent"]:
     """`stream_task`, with all of its events at the end."""
     return list(stream_task(call, *fetched))
 

@@ -27,7 +27,7 @@ def omp(
     dictionary: ArrayLike,
     max_atoms: int | None = None,
     max_error: ArrayLike | None = None,
-) -> csr_array:
+) -> "csr_array":
     """Code signals by orthogonal matching pursuit (Pati, Rezaiifar and Krishnaprasad, 1993).
 
     Each step adds the atom most correlated with the residual. Pursuit also ends when no atom can
@@ -60,7 +60,7 @@ def ormp(
     dictionary: ArrayLike,
     max_atoms: int | None = None,
     max_error: ArrayLike | None = None,
-) -> csr_array:
+) -> "csr_array":
     """Code signals by order-recursive matching pursuit (Cotter et al., 1999).
 
     Each step adds the atom that lowers the residual most, which costs a little more than `omp`
