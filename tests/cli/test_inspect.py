@@ -6,6 +6,7 @@ import os
 import pytest
 from click.testing import CliRunner
 
+import quietct
 from quietct_actors.cli import main
 from tests.sources.making import save, series, volume
 
@@ -56,6 +57,15 @@ def test_text(archive):
     assert "series 2 Chest, 2 x 32 x 40, 2 x 0.5 x 0.75 mm, 3 mm thick, kernel B30f" in text
     assert "README: in no format" in text
     assert "3 scans. A default run would take about" in text
+
+
+def test_only_dicom_sources_count_towards_the_dicom_export(archive, tmp_path):
+    scan = quietct.simulate(2, size=64)
+    quietct.write(quietct.Image.from_array(scan.noisy, scan.spacing_mm), tmp_path / "ct.nii")
+    report = json.loads(inspect(archive, tmp_path, "--json").stdout)
+    assert (len(report["scans"]), report["estimate"]["dicom_bytes"]) == (4, 12 * 32 * 40 * 2)
+    assert "--dicom" in inspect(archive).stdout
+    assert "--dicom" not in inspect(tmp_path).stdout
 
 
 def test_exit_status(tmp_path):

@@ -47,7 +47,7 @@ def inspect(inputs: tuple[str, ...], as_json: bool, selection: Selection) -> Non
                     report["scans"].append(_describe(found))
     except storage_faults() as error:
         raise InputError(f"the input cannot be read: {error}") from error
-    report["estimate"] = _estimate([scan["shape"] for scan in report["scans"]], cpu_count())
+    report["estimate"] = _estimate(report["scans"], cpu_count())
     click.echo(json.dumps(report, indent=2) if as_json else _as_text(report))
     if report["failed"]:
         click.get_current_context().exit(1)
@@ -77,15 +77,13 @@ def _describe(scan: Scan) -> dict[str, Any]:
     }
 
 
-def _estimate(shapes: list[tuple[int, int, int]], cores: int) -> dict[str, int]:
-    voxels = sum(map(prod, shapes))
-    work = voxels * _CORE_SECONDS_PER_VOXEL + len(shapes) * _CORE_SECONDS_PER_SCAN
+def _estimate(scans: list[dict[str, Any]], cores: int) -> dict[str, int]:
+    voxels = sum(prod(scan["shape"]) for scan in scans)
+    work = voxels * _CORE_SECONDS_PER_VOXEL + len(scans) * _CORE_SECONDS_PER_SCAN
     return {
-        "disk_bytes": round(
-            voxels * _RESULT_BYTES_PER_VOXEL + len(shapes) * _RESULT_BYTES_PER_SCAN
-        ),
-        "dicom_bytes": 2 * voxels,
-        "seconds": ceil(_START_SECONDS + work / cores) if shapes else 0,
+        "disk_bytes": round(voxels * _RESULT_BYTES_PER_VOXEL + len(scans) * _RESULT_BYTES_PER_SCAN),
+        "dicom_bytes": 2 * sum(prod(scan["shape"]) for scan in scans if scan["format"] == "dicom"),
+        "seconds": ceil(_START_SECONDS + work / cores) if scans else 0,
         "cores": cores,
     }
 
@@ -104,10 +102,11 @@ def _as_text(report: dict[str, Any]) -> str:
     if count := len(report["scans"]):
         cost = report["estimate"]
         disk, dicom = (tqdm.format_sizeof(cost[key], "B") for key in ("disk_bytes", "dicom_bytes"))
+        more = f" ({dicom} more with --dicom)" if cost["dicom_bytes"] else ""
         lines.append(
-            f"{count} scan{'s' * (count > 1)}. A default run would take about {disk} of disk "
-            f"({dicom} more with --dicom) and, in time, {timedelta(seconds=cost['seconds'])} "
-            f"on {cost['cores']} cores."
+            f"{count} scan{'s' * (count > 1)}. A default run would take about "
+            f"{timedelta(seconds=cost['seconds'])} on {cost['cores']} cores, "
+            f"and {disk} of disk{more}."
         )
     # A file's name may hold control codes, or bytes that are no text at all.
     return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
