@@ -19,7 +19,9 @@ SEARCHED = {
 def search_options[Command: Callable[..., object]](command: Command) -> Command:
     """Adds a keyword argument for each of `SEARCHED`, with a tuple of texts."""
     for name, meaning in reversed(SEARCHED.items()):
-        option = click.option(f"--{name.replace('_', '-')}", multiple=True, help=meaning)
+        option = click.option(
+            f"--{name.replace('_', '-')}", multiple=True, help=f"{meaning} Repeatable."
+        )
         command = option(command)
     return command
 

@@ -16,6 +16,13 @@ if TYPE_CHECKING:
     from quietct_actors.pull.choosing import Request
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+# Of `selection_options`, those that mean something else in a PACS.
+_OWN_HELP = {
+    "from_list": "Take the accession numbers, study UIDs or series UIDs in FILE, one a line, or "
+    "the rows of a CSV table with headings among PatientID, AccessionNumber, StudyDate, "
+    "StudyInstanceUID and SeriesInstanceUID.",
+    "limit": "Take the first N series, from the oldest study on.",
+}
 
 
 def _identifier(text: str) -> str:
@@ -135,10 +142,6 @@ def pull(pacs: str, out: str, selection: Selection, dry_run: bool, **options: An
 
     A series appears in DIR only when it is whole. Run the same command again to resume.
     A DICOMweb token is read from QUIETCT_DICOMWEB_TOKEN.
-
-    Here, --from-list takes an accession number, a study UID or a series UID on each line, or a
-    table whose headings include PatientID, AccessionNumber, StudyDate, StudyInstanceUID or
-    SeriesInstanceUID.
     """
     from quietct_actors.network.addresses import parse_address, parse_ae_title
     from quietct_actors.pull.fetching import Pace
@@ -160,6 +163,11 @@ def pull(pacs: str, out: str, selection: Selection, dry_run: bool, **options: An
     pace = Pace(options["max_rate"], options["pause"])
     is_whole = run(link, _request(selection, options), Path(out).expanduser(), pace, dry_run)
     click.get_current_context().exit(0 if is_whole else 1)
+
+
+for _option in pull.params:
+    if isinstance(_option, click.Option) and _option.name in _OWN_HELP:
+        _option.help = _OWN_HELP[_option.name]
 
 
 def _request(selection: Selection, options: dict[str, Any]) -> Request:

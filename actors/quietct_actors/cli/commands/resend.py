@@ -30,8 +30,8 @@ def resend(
 ) -> None:
     """Have the service send results in OUT again, with the same UIDs.
 
-    Choose them by NAME, which `quietct status OUT` gives, or by the options. A scan that has failed
-    is tried again. A result that is held is released only by its NAME.
+    Choose them by the options, or by NAME, which the log and `quietct status OUT --csv` give. A
+    scan that has failed is tried again. A result that is held is released only by its NAME.
     """
     from quietct_actors.service.choosing import Choice
     from quietct_actors.service.requests import Request

@@ -24,14 +24,24 @@ _FOLDER = click.Path(file_okay=False, resolve_path=True)
 @click.command(short_help="Denoise scans as they arrive, and forward the results.")
 @click.option("-o", "--out", metavar="OUT", help="Folder or s3:// URL for results.")
 @click.option(
-    "--watch", type=_FOLDER, multiple=True, help="Take files as they land here. Repeatable."
+    "--watch",
+    type=_FOLDER,
+    multiple=True,
+    help="Take files as they land here. Those that are there at the first start are denoised, "
+    "but not forwarded. Repeatable.",
 )
-@click.option("--listen", metavar="[HOST:]PORT", help="Receive DICOM. [default HOST: 127.0.0.1]")
+@click.option(
+    "--listen",
+    metavar="[HOST:]PORT",
+    help="Receive DICOM. Beyond loopback, --config must list the senders. "
+    "[default HOST: 127.0.0.1]",
+)
 @click.option(
     "--forward",
     metavar="AET@HOST:PORT|URL",
     multiple=True,
-    help="Send the results here. Repeatable.",
+    help="Send the results here, if they are adaptive's at a strength up to 1. Others need a rule "
+    "in --config. Repeatable.",
 )
 @click.option("--aet", metavar="TITLE", help="This service's AE title. [default: QUIETCT]")
 @click.option(
