@@ -45,11 +45,11 @@ def test_the_simulators_code_gives_the_noise_that_its_page_names(run_code, tmp_p
 def test_the_commands_run(tmp_path):
     scan = quietct.simulate(8, 128)
     water = np.where(distances_mm((128, 128), (64, 64), (1, 1)) < 55, 0, -1000)
-    folders = {"low_dose": scan.noisy, "other_scans": scan.noisy[:2], "full_dose": scan.clean}
+    folders = {"low_dose": scan.noisy, "full_dose": scan.clean}
     folders["vendor_results"] = (scan.noisy + scan.clean) / 2
     for name, hu in folders.items():
         write_series(tmp_path / name, hu, scan.spacing_mm)
-    write_series(tmp_path / "phantom", noisy([water] * 2, 5), (2, 1, 1))
+    write_series(tmp_path / "catphan_scans", noisy([water] * 2, 5), (2, 1, 1))
     quietct.save_model(quietct.learn(scan.noisy[0], method="mca"), tmp_path / "mca.npz")
     commands = blocks("research.md", "sh") + blocks("qa.md", "sh")
     printed = run_commands(commands, tmp_path)
