@@ -1,5 +1,6 @@
 """The service's chores: writing the journal, requests, retention, repairs and OUT's index."""
 
+import ctypes
 import gc
 import logging
 import time
@@ -70,9 +71,14 @@ class Housekeeping(Loop):
         return STEP_S
 
     def _collect_garbage(self) -> None:
-        """Each association leaves reference cycles, which Python alone would let pile up."""
+        """Each association leaves reference cycles, which Python alone would let pile up.
+
+        It also has threads of its own, and glibc would keep what they freed in an arena for each.
+        """
         if time.monotonic() >= self._collect_at:
             gc.collect()
+            with suppress(AttributeError):
+                ctypes.CDLL(None).malloc_trim(0)
             self._collect_at = time.monotonic() + _COLLECT_EVERY_S
 
     def _tell_of_low_disk(self) -> None:
