@@ -27,8 +27,8 @@ BENCHMARKS = {
     "service": "The service",
     "pull": "Pulling from a PACS",
 }
-# The service's peers listen on every interface, so they get a network with only loopback.
-LAUNCHERS = {"service": [sys.executable, "-m", "tests.namespace"]}
+# These peers listen on every interface, so they get a network with only loopback.
+LAUNCHERS = dict.fromkeys(["service", "pull"], (sys.executable, "-m", "tests.namespace"))
 
 
 def run(name, data):

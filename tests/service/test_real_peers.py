@@ -7,6 +7,7 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
+import psutil
 import pydicom
 import pytest
 
@@ -143,6 +144,7 @@ def test_it_comes_back_when_ray_dies_and_keeps_its_logs_short(tmp_path, pacs):
             service.until(lambda: service.get("/readyz")[0] != 200)
             service.until(lambda count=4 * number: len(pacs.images) == count)
             service.until(lambda: service.get("/readyz")[0] == 200)
+        assert processes("raylet")[0].nice() > psutil.Process(service.process.pid).nice()
         (home,) = {Path(one.environ()["HOME"]) for one in processes("raylet")}
         (logs,) = home.glob("*/session_[0-9]*/logs")
         (dead := logs / "worker-1-99999.out").touch()

@@ -19,11 +19,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Cluster:
-    """Where to run: on the Ray at `address`, or on this machine if that is None or `local`."""
+    """Where to run: on the Ray at `address`, or on this machine if that is None or `local`.
+
+    A private Ray's processes run with `niceness`.
+    """
 
     address: str | None = None
     workers: int | None = None
     task_timeout_s: float = TASK_TIMEOUT_S
+    niceness: int = 0
 
     @property
     def is_private(self) -> bool:
@@ -43,7 +47,9 @@ def connect(cluster: Cluster) -> Iterator[RayExecutor]:
     guard_ray(cluster.is_private)
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(stack.enter_context(Path(os.devnull).open("w"))))
-        private = stack.enter_context(private_ray(cluster.workers)) if cluster.is_private else None
+        private = None
+        if cluster.is_private:
+            private = stack.enter_context(private_ray(cluster.workers, cluster.niceness))
         import ray
 
         from quietct_actors.cluster.ray_executor import RayExecutor

@@ -80,7 +80,7 @@ def usable_resources(asked: int | None) -> tuple[int, int]:
 
 
 @contextmanager
-def private_ray(asked: int | None) -> Iterator[PrivateRay]:
+def private_ray(asked: int | None, niceness: int) -> Iterator[PrivateRay]:
     """Start it, without waiting for it. The caller has put up the guard."""
     workers, memory = usable_resources(asked)
     with private_home() as home, (home / "head.log").open("w") as errors:
@@ -89,7 +89,7 @@ def private_ray(asked: int | None) -> Iterator[PrivateRay]:
         with suppress(RuntimeError):
             places[REAL_HOME] = str(Path.home())
         with subprocess.Popen(
-            [sys.executable, "-Pm", __name__, str(workers), str(memory)],
+            [sys.executable, "-Pm", __name__, str(workers), str(memory), str(niceness)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,
@@ -137,7 +137,15 @@ def _end_with_the_command() -> None:
     os._exit(0)
 
 
-def _be_the_head(workers: int, memory: int) -> None:
+def _give_way(niceness: int) -> None:
+    os.nice(niceness)
+    # Linux may share the cores between sessions first, and Ray has a session of its own.
+    with suppress(OSError):
+        Path("/proc/self/autogroup").write_text(str(niceness))
+
+
+def _be_the_head(workers: int, memory: int, niceness: int) -> None:
+    _give_way(niceness)
     threading.Thread(target=_end_with_the_command, daemon=True).start()
     # Only the address may go down the pipe, which Ray's processes must not hold open.
     pipe = os.fdopen(os.dup(1), "w")

@@ -149,7 +149,8 @@ def _run(settings: ServiceSettings, backfill: Backfill, started_at: float) -> No
     from quietct_actors.cli.lifetime import stoppable
     from quietct_actors.cluster.connection import Cluster
 
-    cluster = Cluster(settings.address, settings.workers, settings.task_timeout)
+    # Denoising can wait, and a scanner that is sending cannot.
+    cluster = Cluster(settings.address, settings.workers, settings.task_timeout, niceness=5)
     try:
         with stoppable():
             try:
