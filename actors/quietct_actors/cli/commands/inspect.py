@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # Of whole runs with the default method on real scans, as in docs/figures.md.
 _RESULT_BYTES_PER_VOXEL = 1.4
 _RESULT_BYTES_PER_SCAN = 4e6
-_CORE_SECONDS_PER_VOXEL = 0.062 / 512**2
+_CORE_SECONDS_PER_VOXEL = 0.07 / 512**2
 _CORE_SECONDS_PER_SCAN = 0.5
 _START_SECONDS = 2
 
