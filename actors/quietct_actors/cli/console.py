@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 from upath import UPath
 
@@ -16,6 +15,7 @@ from quietct.engine.lease import Progress
 from quietct.engine.record import Record
 from quietct.engine.summary import describe_progress, explain, printable
 from quietct.outputs.paths import ResultPaths
+from quietct_actors.progress_bar import tqdm
 
 log = logging.getLogger(__name__)
 _BAR_EVERY_S, _LINE_EVERY_S = 0.2, 5.0

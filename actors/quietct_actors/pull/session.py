@@ -11,11 +11,10 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from tqdm import tqdm
-
 from quietct.errors import InputError
 from quietct_actors.network.addresses import Url
 from quietct_actors.network.faults import PeerError
+from quietct_actors.progress_bar import tqdm
 from quietct_actors.pull.choosing import Plan, Planner, Request
 from quietct_actors.pull.fetching import Outcome, Pace, describe_count, fetch_all, missing_images
 from quietct_actors.pull.folder import PullFolder

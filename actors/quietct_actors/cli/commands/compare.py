@@ -69,11 +69,10 @@ def compare(
     Each is a scan in any format, a folder of scans, or the OUT of a run. One result is scored slice
     by slice. Several are paired with their references, and summed up for each method.
     """
-    from tqdm import tqdm
-
     from quietct.quality.cases import Pair, References, find_cases
     from quietct.quality.scores import check_window
     from quietct.storage import storage_faults
+    from quietct_actors.progress_bar import tqdm
 
     if as_csv and as_json:
         raise click.UsageError("give --csv or --json, not both")

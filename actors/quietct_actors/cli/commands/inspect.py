@@ -30,12 +30,12 @@ _START_SECONDS = 2
 def inspect(inputs: tuple[str, ...], as_json: bool, selection: Selection) -> None:
     """List the scans that `denoise` would take, what it would set aside, and what it would cost."""
     from joblib import cpu_count
-    from tqdm import tqdm
 
     from quietct.errors import InputError
     from quietct.sources.discovery import find
     from quietct.sources.findings import Failed, Skipped
     from quietct.storage import storage_faults
+    from quietct_actors.progress_bar import tqdm
 
     report: dict[str, Any] = {"version": 1, "scans": [], "skipped": [], "failed": []}
     try:
@@ -89,7 +89,7 @@ def _estimate(scans: list[dict[str, Any]], cores: int) -> dict[str, int]:
 
 
 def _as_text(report: dict[str, Any]) -> str:
-    from tqdm import tqdm
+    from quietct_actors.progress_bar import tqdm
 
     lines = [line for scan in report["scans"] for line in _scan_lines(scan)]
     if report["skipped"]:

@@ -57,12 +57,11 @@ def status(
 
 def _verify(summary: Summary) -> frozenset[str]:
     """Name each damaged file, and return the names of their results, or a plain copy's path."""
-    from tqdm import tqdm
-
     from quietct.engine.summary import printable
     from quietct.engine.verification import mark_damage, results_to_verify, verify
     from quietct.outputs.mirror_tree import damaged_copies
     from quietct.storage import storage_faults
+    from quietct_actors.progress_bar import tqdm
 
     results, damaged, unmarked = results_to_verify(summary.out, summary.records), set(), None
     checked = zip(results, verify(results), strict=True)
