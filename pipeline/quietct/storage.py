@@ -72,9 +72,13 @@ def for_zarr(path: UPath) -> Path | StorePath:
 
 
 def storage_faults() -> tuple[type[Exception], ...]:
-    """What storage raises. s3fs lets some of botocore's errors through as they are."""
-    aws = sys.modules.get("botocore.exceptions")
-    return (OSError, aws.BotoCoreError, aws.ClientError) if aws else (OSError,)
+    """What storage raises. s3fs lets some of botocore's and aiohttp's errors through."""
+    aws, http = sys.modules.get("botocore.exceptions"), sys.modules.get("aiohttp.client_exceptions")
+    return (
+        OSError,
+        *((aws.BotoCoreError, aws.ClientError) if aws else ()),
+        *((http.ClientError,) if http else ()),
+    )
 
 
 def make_folder(path: UPath, private: bool = False) -> None:

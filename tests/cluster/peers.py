@@ -11,7 +11,6 @@ from pathlib import Path
 
 import psutil
 import s3fs
-from tenacity import Retrying, stop_after_delay
 
 from tests.runs import wait_for
 
@@ -111,11 +110,4 @@ def start_s3(weed, folder, others=()):
         subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
     wait_for(lambda: any(s.laddr.port == 8333 for s in psutil.net_connections()))
     os.environ["AWS_ENDPOINT_URL"] = S3_URL
-    client = s3fs.S3FileSystem(skip_instance_cache=True)
-    client.mkdir("probe")
-    # For its first 15 s it answers, but holds up writes until they may fail.
-    for attempt in Retrying(stop=stop_after_delay(90), reraise=True):
-        with attempt:
-            client.pipe_file("probe/ready", bytes(5000))
-    client.rm("probe", recursive=True)
-    return client
+    return s3fs.S3FileSystem(skip_instance_cache=True)
