@@ -105,8 +105,11 @@ def start_s3(weed, folder, others=()):
     (folder / "s3.json").write_text(json.dumps({"identities": [user, *others]}))
     options = "-ip=127.0.0.1 -master.telemetry=false -master.volumeSizeLimitMB=64 -volume.max=32"
     s3 = "-s3 -s3.config=s3.json -s3.port.iceberg=0 -s3.localSocket=s3 -filer.localSocket=f"
+    # It names sockets in /tmp after these ports, and tests that run side by side share /tmp.
+    parts, first = ("master", "volume", "filer", "s3"), 20_000 + 4 * secrets.randbelow(3000)
+    ports = [f"-{part}.port.grpc={port}" for port, part in enumerate(parts, first)]
     with (folder / "log").open("w") as log:
-        command = [weed, "server", "-dir=.", *options.split(), *s3.split()]
+        command = [weed, "server", "-dir=.", *options.split(), *s3.split(), *ports]
         subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
     wait_for(lambda: any(s.laddr.port == 8333 for s in psutil.net_connections()))
     os.environ["AWS_ENDPOINT_URL"] = S3_URL

@@ -8,7 +8,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from tenacity import Retrying, stop_after_attempt
 
 from tests.archives import METHOD, assert_denoised, write_archive
 from tests.cluster.peers import ADDRESS, RAY, RayCluster, guarded_environment, start_s3
@@ -69,9 +68,7 @@ def test_two_nodes_share_nothing_but_s3(tmp_path, program):
     volumes = write_archive(tmp_path / "in", scans=4)
     s3 = start_s3(program("weed", "seaweedfs"), tmp_path / "weed")
     s3.mkdir("scans")
-    # For its first 15 s the server holds up writes, and may fail some of many.
-    upload = Retrying(stop=stop_after_attempt(3), reraise=True)
-    upload(s3.put, f"{tmp_path / 'in'}/", "scans/in", recursive=True)
+    s3.put(str(tmp_path / "in"), "scans/in", recursive=True)
     places = {"source": "s3://scans/in", "out": "s3://scans/out"}
     with RayCluster(head_cores=1) as cluster:
         cluster.add_node(hidden=[tmp_path])
