@@ -26,7 +26,7 @@ class ZipSource(NamedTuple):
     file: SourceFile
 
 
-type Surveyed = "Header | SliceFile | Scan | ZipSource | Stray | Skipped | Failed"
+type Surveyed = Header | SliceFile | Scan | ZipSource | Stray | Skipped | Failed
 
 _ZIP = b"PK\x03\x04"
 _ANALYZE_BYTES = 348
