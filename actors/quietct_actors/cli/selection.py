@@ -1,4 +1,4 @@
-"""The options by which `denoise` and `inspect` choose scans."""
+"""The options by which commands choose scans."""
 
 import re
 from collections.abc import Callable
@@ -54,29 +54,42 @@ _OPTIONS = (
         type=_range,
         help="Take scans with this many slices, such as 50-.",
     ),
-    click.option(
-        "--from-list", metavar="FILE", help="Take the series UIDs or paths in FILE, one a line."
-    ),
-    click.option("--limit", metavar="N", type=click.IntRange(1), help="Take the first N scans."),
 )
 
 
 def selection_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the options to a command, which gets them as one `selection`."""
+    """Add `series_options`, --from-list and --limit to a command, as one `selection`."""
+
+    @series_options
+    @click.option(
+        "--from-list", metavar="FILE", help="Take the series UIDs or paths in FILE, one a line."
+    )
+    @click.option("--limit", metavar="N", type=click.IntRange(1), help="Take the first N scans.")
+    @wraps(command)
+    def with_list(
+        *args: Any, selection: Any, from_list: str | None, limit: int | None, **options: Any
+    ) -> Any:
+        from quietct.sources.selection import read_list
+
+        listed = None if from_list is None else read_list(from_list)
+        return command(*args, selection=replace(selection, listed=listed, limit=limit), **options)
+
+    return with_list
+
+
+def series_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the options on what a series is like to a command, which gets one `selection`."""
 
     @wraps(command)
     def with_selection(*args: Any, **options: Any) -> Any:
-        from quietct.sources.selection import Selection, read_list
+        from quietct.sources.selection import Selection
 
-        listing = options.pop("from_list")
         selection = Selection(
             options.pop("descriptions"),
             options.pop("not_descriptions"),
             options.pop("kernels"),
             options.pop("thickness"),
             options.pop("slices") or (0, inf),
-            None if listing is None else read_list(listing),
-            options.pop("limit"),
         )
         return command(*args, selection=selection, **options)
 

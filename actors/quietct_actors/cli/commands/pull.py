@@ -1,14 +1,15 @@
 """`quietct pull`."""
 
 from collections.abc import Callable
-from functools import partial, wraps
+from dataclasses import replace
+from functools import partial
 from ipaddress import ip_network
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from quietct_actors.cli.selection import selection_options
+from quietct_actors.cli.selection import series_options
 
 if TYPE_CHECKING:
     from quietct.sources.selection import Selection
@@ -16,13 +17,6 @@ if TYPE_CHECKING:
     from quietct_actors.pull.choosing import Request
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-# Of `selection_options`, those that mean something else in a PACS.
-_OWN_HELP = {
-    "from_list": "Take the accession numbers, study UIDs or series UIDs in FILE, one a line, or "
-    "the rows of a CSV table with headings among PatientID, AccessionNumber, StudyDate, "
-    "StudyInstanceUID and SeriesInstanceUID.",
-    "limit": "Take the first N series, from the oldest study on.",
-}
 
 
 def _identifier(text: str) -> str:
@@ -36,16 +30,6 @@ def _parsed(parse: Callable[[str], Any], text: str, name: str) -> Any:
         return parse(text)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint=name) from None
-
-
-def _with_own_list(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Keep --from-list from `selection_options`: a pull reads it itself, and a pipe reads once."""
-
-    @wraps(command)
-    def passing_it_by(*args: Any, from_list: str | None, **options: Any) -> Any:
-        return command(*args, from_list=None, listing=from_list, **options)
-
-    return passing_it_by
 
 
 @click.command(short_help="Fetch CT series from a PACS.")
@@ -78,8 +62,20 @@ def _with_own_list(command: Callable[..., Any]) -> Callable[..., Any]:
     help="Studies whose description holds TEXT (any case; * and ? are wild). Repeatable.",
 )
 @click.option("--all", "everything", is_flag=True, help="Every CT study in the PACS.")
-@_with_own_list
-@selection_options
+@series_options
+@click.option(
+    "--from-list",
+    metavar="FILE",
+    help="Take the accession numbers, study UIDs or series UIDs in FILE, one a line, or the rows "
+    "of a CSV table with headings among PatientID, AccessionNumber, StudyDate, StudyInstanceUID "
+    "and SeriesInstanceUID.",
+)
+@click.option(
+    "--limit",
+    metavar="N",
+    type=click.IntRange(1),
+    help="Take the first N series, from the oldest study on.",
+)
 @click.option("--dry-run", is_flag=True, help="List what would come, and fetch nothing.")
 @click.option(
     "--connections",
@@ -165,16 +161,11 @@ def pull(pacs: str, out: str, selection: Selection, dry_run: bool, **options: An
     click.get_current_context().exit(0 if is_whole else 1)
 
 
-for _option in pull.params:
-    if isinstance(_option, click.Option) and _option.name in _OWN_HELP:
-        _option.help = _OWN_HELP[_option.name]
-
-
 def _request(selection: Selection, options: dict[str, Any]) -> Request:
     from quietct_actors.pull.choosing import Request
     from quietct_actors.pull.query import Dates, Key, read_keys
 
-    listing = options["listing"]
+    listing = options["from_list"]
     keys = [] if listing is None else read_keys(listing, partial(click.echo, err=True))
     if options["patient_id"] or options["accession"]:
         if keys:
@@ -190,6 +181,7 @@ def _request(selection: Selection, options: dict[str, Any]) -> Request:
             "say which studies: give --date, --accession, --patient-id, --study-description, "
             "--from-list or --all"
         )
+    selection = replace(selection, limit=options["limit"])
     return Request(tuple(keys or [Key()]), dates, options["study_description"], selection)
 
 
