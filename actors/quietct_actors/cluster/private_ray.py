@@ -75,7 +75,7 @@ def usable_resources(asked: int | None) -> tuple[int, int]:
     wanted = asked or usable_cores()
     workers = min(wanted, memory // _WORKER_BYTES)
     if workers < wanted:
-        log.warning("Memory allows %d workers, not %d", workers, wanted)
+        log.warning("Memory allows only %d of %d workers", workers, wanted)
     return workers, memory
 
 

@@ -216,7 +216,7 @@ class Service:
         folders = [UPath(one) for one in (*self.disks.places.values(), *watched)]
         executor.get_ready(self._settings.method, folders, self._out)
         self.engine.last_turn, self._executor = time.monotonic(), executor
-        log.info("Ready, with %d workers", executor.cores)
+        log.info("Ready, with %d worker%s", executor.cores, "s" * (executor.cores > 1))
         try:
             self.engine.run(executor)
         finally:
