@@ -163,8 +163,14 @@ def writing(path: UPath) -> Iterator[IO[bytes]]:
         with _writing_local(Path(path.path)) as file:
             yield file
     else:
-        with path.fs.open(path.path, "wb", autocommit=False) as upload:
-            yield upload
+        upload = path.fs.open(path.path, "wb", autocommit=False)
+        try:
+            with upload:
+                yield upload
+        except BaseException:
+            # A bucket keeps the parts of an unfinished upload, unseen, and charges for them.
+            upload.discard()
+            raise
         upload.commit()
 
 

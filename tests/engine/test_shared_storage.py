@@ -1,7 +1,7 @@
 """What NFS, CIFS and S3 servers really do."""
 
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import cycle
 
@@ -12,7 +12,7 @@ from quietct.engine.job import Job, Recipe
 from quietct.engine.lease import read_lease
 from quietct.engine.store import open_store
 from quietct.outputs.result import Result
-from quietct.storage import list_names, locate, remove, write_file
+from quietct.storage import list_names, locate, remove, write_file, writing
 from tests.archives import METHOD, assert_denoised, pixels_of, result_of, write_archive
 from tests.cluster.peers import start_s3
 from tests.in_process import InProcess, without_ray
@@ -107,6 +107,12 @@ def test_a_bucket_with_odd_keys(tmp_path, program):
     write_file(out / "first-too", b"kept")
     remove(out / "first")
     assert [name for name in list_names(out) if "first" in name] == ["first-too"]
+
+    with suppress(KeyboardInterrupt), writing(out / "cut") as stream:
+        stream.write(bytes(stream.blocksize))
+        assert len(s3.list_multipart_uploads("scans")) == 1
+        raise KeyboardInterrupt
+    assert (s3.list_multipart_uploads("scans"), "cut" in list_names(out)) == ([], False)
 
     with open_store(out, tmp_path) as store:
         taken = read_lease(out)
