@@ -50,6 +50,18 @@ def test_tiff_and_zarr_come_back(tmp_path, ending):
     assert again.spacing_mm == pytest.approx(image.spacing_mm)
 
 
+@pytest.mark.parametrize("value", [0.5, 40_000])
+@pytest.mark.parametrize(
+    "ending", ["nii", "nii.gz", "mha", "mhd", "nrrd", "nhdr", "tif", "ome.zarr"]
+)
+def test_a_last_voxel_that_int16_cannot_hold_is_kept(tmp_path, monkeypatch, ending, value):
+    monkeypatch.setattr("quietct.sources.formats.turning.BLOCK_VOXELS", HU[0].size)
+    hu = HU.astype(np.float32)
+    hu[-1, -1, -1] = value
+    quietct.write(quietct.Image.from_array(hu, (2, 0.5, 0.75)), tmp_path / f"a.{ending}")
+    assert_array_equal(quietct.read(tmp_path / f"a.{ending}"), hu)
+
+
 @pytest.mark.parametrize("flip", [1, -1])
 @pytest.mark.parametrize("order", list(permutations(range(3))))
 def test_a_file_is_written_in_its_source_s_order_of_axes(tmp_path, order, flip):

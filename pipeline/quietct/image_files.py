@@ -1,23 +1,24 @@
 """`read` and `write`: one scan, between files and memory."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 from joblib import cpu_count
+from upath import UPath
 
+from quietct.dtypes import Floats
 from quietct.errors import InputError
 from quietct.image import Image
-from quietct.outputs.volume_files import header_for, staged, upload, why_no_volume_file
+from quietct.outputs.volume_files import staged, upload, why_no_volume_file, write_volume
 from quietct.parallel import thread_map
 from quietct.sources.discovery import Discovery, Location, discover
 from quietct.sources.findings import Cause
 from quietct.sources.formats import FORMATS
-from quietct.sources.formats.turning import in_blocks, stored_blocks
-from quietct.sources.formats.volume_file import VolumeFile, Voxels
+from quietct.sources.formats.turning import in_blocks
+from quietct.sources.formats.volume_file import VolumeFile, VolumeHeader, Voxels
 from quietct.sources.hints import Hints
 from quietct.sources.scan import Scan
 from quietct.sources.selection import Selection
@@ -111,14 +112,10 @@ def write(image: Image, path: Location) -> None:
     try:
         if target.is_dir() and list_names(target):
             raise InputError(f"{path} is a folder that is not empty: remove it, or give a new name")
-        with staged() as folder:
-            if target.suffix.lower() in _DICOM_ENDINGS:
-                (folder / target.name).mkdir()
-                for name, content in _derived_series(image):
-                    (folder / target.name / name).write_bytes(content)
-            else:
-                _write_volume(image, folder / target.name)
-            upload(folder, target)
+        if target.suffix.lower() in _DICOM_ENDINGS:
+            _write_series(image, target)
+        else:
+            _write_volume(image, target)
     except storage_faults() as error:
         raise InputError(f"cannot write {path}: {error}") from error
 
@@ -152,19 +149,31 @@ def _choose(found: Discovery, path: Location, index: int | None) -> Scan:
     )
 
 
-def _write_volume(image: Image, file: Path) -> None:
-    writer, geometry = _writer_of(file), image.geometry
+def _write_series(image: Image, target: UPath) -> None:
+    with staged() as folder:
+        (folder / target.name).mkdir()
+        for name, content in _derived_series(image):
+            (folder / target.name / name).write_bytes(content)
+        upload(folder, target)
+
+
+def _write_volume(image: Image, target: UPath) -> None:
+    writer, geometry = _writer_of(target), image.geometry
     if reason := why_no_volume_file(geometry, "that format"):
-        raise InputError(f"{file.name} cannot hold the image: {reason}")
-    header, order = header_for(geometry, image.source, image.hu, own_output=bool(image.denoising))
+        raise InputError(f"{target.name} cannot hold the image: {reason}")
 
-    def stored(slices: range) -> Voxels:
-        return image.hu[slices.start : slices.stop].astype(header.dtype)
+    def write_file(header: VolumeHeader, blocks: Iterable[Voxels]) -> None:
+        with staged() as folder:
+            writer.write(folder / target.name, header, blocks)
+            upload(folder, target)
 
-    writer.write(file, header, stored_blocks(stored, geometry.shape, order))
+    def read_slices(slices: range) -> Floats:
+        return image.hu[slices.start : slices.stop]
+
+    write_volume(write_file, geometry, image.source, read_slices, own_output=bool(image.denoising))
 
 
-def _writer_of(target: Path) -> type[VolumeFile]:
+def _writer_of(target: UPath) -> type[VolumeFile]:
     for one in FORMATS.values():
         if target.name.lower().endswith(one.endings):
             return one.volume_file

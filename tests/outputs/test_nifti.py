@@ -21,6 +21,16 @@ def test_values_and_affine(tmp_path, hu, dtype):
     assert_allclose([image.get_sform(), image.get_qform()], [expected] * 2, atol=1e-6)
 
 
+def test_a_late_fraction_makes_the_whole_file_float(tmp_path, monkeypatch):
+    monkeypatch.setattr("quietct.sources.formats.turning.BLOCK_VOXELS", volume()[0].size)
+    save(tmp_path / "in", series(hu := volume()))
+    hu = hu.astype("f4")
+    hu[-1, -1, -1] += 0.5
+    file = export_nifti(only_scan(tmp_path / "in"), tmp_path / "a.nii.gz", hu)
+    assert_array_equal(nibabel.load(file).get_fdata().T, hu)
+    assert {path.name for path in tmp_path.iterdir()} == {"in", "a.nii.gz"}
+
+
 @pytest.mark.parametrize("affine", [OBLIQUE, OBLIQUE * [1, 1, -1, 1]])
 def test_a_nifti_source_keeps_its_voxel_grid(tmp_path, monkeypatch, affine):
     monkeypatch.setattr("quietct.sources.formats.turning.BLOCK_VOXELS", 3 * volume()[0].size)

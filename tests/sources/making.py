@@ -14,6 +14,7 @@ from quietct.outputs.dicom import derived_images
 from quietct.outputs.nifti import write_nifti
 from quietct.phantom.dicom import FIXED
 from quietct.sources.discovery import discover
+from quietct.storage import locate
 
 ABSENT = object()
 CORONAL = [1, 0, 0, 0, 0, -1]
@@ -167,6 +168,5 @@ def export(scan, folder, hu=None, **changes):
 
 def export_nifti(scan, path, hu=None):
     hu = pixels(scan) if hu is None else hu
-    with path.open("wb") as stream:
-        write_nifti(stream, scan, lambda slices: hu[slices.start : slices.stop])
+    write_nifti(locate(path), scan, lambda slices: hu[slices.start : slices.stop])
     return path

@@ -1,8 +1,8 @@
 """A result as one gzipped NIfTI file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 from upath import UPath
 
@@ -10,9 +10,9 @@ from quietct.dtypes import Floats
 from quietct.outputs.exporter import Checksums, Exporter
 from quietct.outputs.manifest import file_checksum
 from quietct.outputs.paths import ResultPaths
-from quietct.outputs.volume_files import header_for, why_no_volume_file
+from quietct.outputs.volume_files import why_no_volume_file, write_volume
 from quietct.sources.formats import nifti
-from quietct.sources.formats.turning import in_blocks, stored_blocks
+from quietct.sources.formats.volume_file import VolumeHeader, Voxels
 from quietct.sources.scan import Scan
 from quietct.storage import writing
 
@@ -33,8 +33,7 @@ class NiftiExporter(Exporter):
 
     def write(self, job: Job, result: Result, slices: range, fingerprint: str) -> Checksums:
         file = ResultPaths(job.out, result.name).nifti
-        with writing(file) as stream:
-            write_nifti(stream, job.scan, lambda part: result.read(part)[0])
+        write_nifti(file, job.scan, lambda part: result.read(part)[0])
         return {str(file): file_checksum(file) or ""}
 
 
@@ -42,13 +41,11 @@ def why_no_nifti(scan: Scan) -> str | None:
     return why_no_volume_file(scan.geometry, "NIfTI")
 
 
-def write_nifti(stream: IO[bytes], scan: Scan, read: Callable[[range], Floats]) -> None:
-    """Write the slices that `read` gives, a few at a time, as int16 if that loses nothing.
+def write_nifti(file: UPath, scan: Scan, read: Callable[[range], Floats]) -> None:
+    """Write the slices that `read` gives. A source's affine is kept, so its masks still fit."""
 
-    A source's order of axes and its affine are kept, so that its masks still fit.
-    """
-    shape = scan.geometry.shape
-    slabs = map(read, in_blocks(range(shape[0]), shape))
-    header, order = header_for(scan.geometry, scan, slabs, own_output=True)
-    blocks = stored_blocks(lambda slices: read(slices).astype(header.dtype), shape, order)
-    nifti.write_nifti(stream, header, blocks, gzipped=True)
+    def write(header: VolumeHeader, blocks: Iterable[Voxels]) -> None:
+        with writing(file) as stream:
+            nifti.write_nifti(stream, header, blocks, gzipped=True)
+
+    write_volume(write, scan.geometry, scan, read, own_output=True)

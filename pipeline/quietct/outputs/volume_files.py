@@ -1,8 +1,9 @@
 """Writing a scan as a file of one volume, in any format that has those."""
 
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,7 +12,8 @@ from upath import UPath
 
 from quietct.axes import AxisOrder
 from quietct.dtypes import Floats
-from quietct.sources.formats.volume_file import VolumeHeader
+from quietct.sources.formats.turning import stored_blocks
+from quietct.sources.formats.volume_file import VolumeHeader, Voxels
 from quietct.sources.geometry import Geometry
 from quietct.sources.scan import Scan, Storage
 from quietct.storage import is_local, writing
@@ -29,24 +31,45 @@ def why_no_volume_file(geometry: Geometry, kind: str) -> str | None:
     )
 
 
-def header_for(
-    geometry: Geometry, source: Scan | None, blocks: Iterable[Floats], own_output: bool
-) -> tuple[VolumeHeader, AxisOrder]:
-    """A file in the source's own order of axes, of int16 if that holds all of `blocks` exactly."""
+class _LossyCastError(Exception):
+    """A slice holds a value that int16 does not."""
+
+
+def write_volume(
+    write: Callable[[VolumeHeader, Iterable[Voxels]], None],
+    geometry: Geometry,
+    source: Scan | None,
+    read: Callable[[range], Floats],
+    own_output: bool,
+) -> None:
+    """Give `write` the slices that `read` gives, a few at a time, in the source's order of axes.
+
+    They are int16, so most scans are read once. If that would change a value, `write` is
+    interrupted, and must leave nothing behind: it is called again with float32.
+    """
     assert geometry.affine is not None
     storage = (source and source.storage) or Storage(AxisOrder())
-    order = storage.order
-    affine = geometry.affine @ np.linalg.inv(order.indexing(geometry.shape[0]))
-    with np.errstate(invalid="ignore"):
-        whole = all(np.array_equal(hu, hu.astype(np.int16)) for hu in blocks)
+    order, shape = storage.order, geometry.shape
     header = VolumeHeader(
-        order.stored_shape(geometry.shape),
-        np.dtype("<i2" if whole else "<f4"),
-        affine,
+        order.stored_shape(shape),
+        np.dtype("<i2"),
+        geometry.affine @ np.linalg.inv(order.indexing(shape[0])),
         own_output=own_output,
         placement=storage.placement,
     )
-    return header, order
+    with suppress(_LossyCastError):
+        write(header, stored_blocks(lambda slices: _as_int16(read(slices)), shape, order))
+        return
+    floats = stored_blocks(lambda slices: np.asarray(read(slices), "<f4"), shape, order)
+    write(replace(header, dtype=np.dtype("<f4")), floats)
+
+
+def _as_int16(hu: Floats) -> Voxels:
+    with np.errstate(invalid="ignore"):
+        whole = hu.astype("<i2")
+    if not np.array_equal(hu, whole):
+        raise _LossyCastError
+    return whole
 
 
 @contextmanager

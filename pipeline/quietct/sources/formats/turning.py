@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quietct.axes import AxisOrder
+from quietct.parallel import thread_map
 
 BLOCK_VOXELS = 2**22
 _IN_MEMORY_BYTES = 2**26
@@ -56,7 +57,8 @@ def stored_blocks(
 ) -> Iterator[NDArray[Any]]:
     """The slices that `read` gives, of a volume of `shape`, as a file in `order` stores them."""
     pieces = in_blocks(range(shape[0]), shape)[:: order.step]
-    blocks = (read(slices)[:: order.step] for slices in pieces)
+    # One thread reads ahead while this one compresses.
+    blocks = (block[:: order.step] for block in thread_map(read, pieces, workers=1))
     back = np.argsort(order.axes).tolist()
     if not order.axes[0]:
         return (np.ascontiguousarray(block.transpose(back)) for block in blocks)
