@@ -169,7 +169,9 @@ def writing(path: UPath) -> Iterator[IO[bytes]]:
                 yield upload
         except BaseException:
             # A bucket keeps the parts of an unfinished upload, unseen, and charges for them.
-            upload.discard()
+            # Aborting takes a permission of its own, and its lack must not hide the first error.
+            with suppress(*storage_faults()):
+                upload.discard()
             raise
         upload.commit()
 

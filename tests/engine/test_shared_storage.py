@@ -17,6 +17,7 @@ from tests.archives import METHOD, assert_denoised, pixels_of, result_of, write_
 from tests.cluster.peers import start_s3
 from tests.in_process import InProcess, without_ray
 from tests.namespace import isolated
+from tests.sources.making import export_nifti, only_scan, save, series, volume
 
 pytestmark = pytest.mark.slow
 
@@ -79,6 +80,19 @@ def test_a_file_system_that_ignores_modes_is_noticed(tmp_path, program, caplog):
         open_store(locate(cifs), tmp_path),
     ):
         assert f"Others can read {cifs / '.quietct'}" in caplog.text
+
+
+@isolated
+def test_a_float_nifti_reaches_a_bucket_that_allows_no_abort(tmp_path, monkeypatch, program):
+    def refuse(*_):
+        raise PermissionError("Access Denied")
+
+    start_s3(program("weed", "seaweedfs"), tmp_path / "weed").mkdir("scans")
+    monkeypatch.setattr("s3fs.S3FileSystem.abort_mpu", refuse)
+    save(tmp_path / "in", series(volume()))
+    hu = volume() + 0.5
+    file = export_nifti(only_scan(tmp_path / "in"), "s3://scans/a.nii.gz", hu)
+    assert (quietct.read(file).hu == hu).all()
 
 
 @isolated
