@@ -20,43 +20,6 @@ def _range(text: str) -> tuple[float, float]:
     raise click.BadParameter(f"{text!r} is no range: write it as 3, 1-3, 1- or -3")
 
 
-_OPTIONS = (
-    click.option(
-        "--description",
-        "descriptions",
-        metavar="TEXT",
-        multiple=True,
-        help="Take series whose description holds TEXT (any case; * and ? are wild). Repeatable.",
-    ),
-    click.option(
-        "--not-description",
-        "not_descriptions",
-        metavar="TEXT",
-        multiple=True,
-        help="Leave series whose description holds TEXT. Repeatable.",
-    ),
-    click.option(
-        "--kernel",
-        "kernels",
-        metavar="TEXT",
-        multiple=True,
-        help="Take scans whose kernel holds TEXT. Repeatable.",
-    ),
-    click.option(
-        "--thickness",
-        metavar="RANGE",
-        type=_range,
-        help="Take slices this thick, in mm: 3, 1-3, 1- or -3.",
-    ),
-    click.option(
-        "--slices",
-        metavar="RANGE",
-        type=_range,
-        help="Take scans with this many slices, such as 50-.",
-    ),
-)
-
-
 def selection_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add `series_options`, --from-list and --limit to a command, as one `selection`."""
 
@@ -80,6 +43,39 @@ def selection_options(command: Callable[..., Any]) -> Callable[..., Any]:
 def series_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the options on what a series is like to a command, which gets one `selection`."""
 
+    @click.option(
+        "--description",
+        "descriptions",
+        metavar="TEXT",
+        multiple=True,
+        help="Take series whose description holds TEXT (any case; * and ? are wild). Repeatable.",
+    )
+    @click.option(
+        "--not-description",
+        "not_descriptions",
+        metavar="TEXT",
+        multiple=True,
+        help="Leave series whose description holds TEXT. Repeatable.",
+    )
+    @click.option(
+        "--kernel",
+        "kernels",
+        metavar="TEXT",
+        multiple=True,
+        help="Take scans whose kernel holds TEXT. Repeatable.",
+    )
+    @click.option(
+        "--thickness",
+        metavar="RANGE",
+        type=_range,
+        help="Take slices this thick, in mm: 3, 1-3, 1- or -3.",
+    )
+    @click.option(
+        "--slices",
+        metavar="RANGE",
+        type=_range,
+        help="Take scans with this many slices, such as 50-.",
+    )
     @wraps(command)
     def with_selection(*args: Any, **options: Any) -> Any:
         from quietct.sources.selection import Selection
@@ -93,38 +89,31 @@ def series_options(command: Callable[..., Any]) -> Callable[..., Any]:
         )
         return command(*args, selection=selection, **options)
 
-    decorated: Callable[..., Any] = with_selection
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated
-
-
-_HINTS = (
-    click.option(
-        "--spacing",
-        metavar="Z Y X",
-        nargs=3,
-        type=float,
-        help="The spacing in mm of files that give none, such as plain TIFFs.",
-    ),
-    click.option(
-        "--slice-axis",
-        type=click.IntRange(0, 2),
-        metavar="N",
-        help="The axis of a volume file that counts its slices: 0, 1 or 2, in its header's "
-        "order. [default: found from the geometry and the pixels]",
-    ),
-    click.option(
-        "--all-volumes",
-        is_flag=True,
-        help="Also take volumes that look like label maps, PET or MR.",
-    ),
-)
+    return with_selection
 
 
 def hint_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the options on reading volumes to the `selection`. Put it under `selection_options`."""
 
+    @click.option(
+        "--spacing",
+        metavar="Z Y X",
+        nargs=3,
+        type=float,
+        help="The spacing in mm of files that give none, such as plain TIFFs.",
+    )
+    @click.option(
+        "--slice-axis",
+        type=click.IntRange(0, 2),
+        metavar="N",
+        help="The axis of a volume file that counts its slices: 0, 1 or 2, in its header's "
+        "order. [default: found from the geometry and the pixels]",
+    )
+    @click.option(
+        "--all-volumes",
+        is_flag=True,
+        help="Also take volumes that look like label maps, PET or MR.",
+    )
     @wraps(command)
     def with_hints(*args: Any, selection: Any, **options: Any) -> Any:
         from quietct.sources.hints import Hints
@@ -132,7 +121,4 @@ def hint_options(command: Callable[..., Any]) -> Callable[..., Any]:
         hints = Hints(*map(options.pop, ("spacing", "slice_axis", "all_volumes")))
         return command(*args, selection=replace(selection, hints=hints), **options)
 
-    decorated: Callable[..., Any] = with_hints
-    for option in reversed(_HINTS):
-        decorated = option(decorated)
-    return decorated
+    return with_hints
