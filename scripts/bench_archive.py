@@ -1,6 +1,6 @@
-"""How archive runs scale: python scripts/bench_archive.py DATA [--only MEASURE...]
+"""How archive runs scale: python scripts/bench_archive.py DATA [--only MEASURE... | --every-scan]
 
-It needs Linux and two cores, and takes a quarter of an hour.
+It needs Linux and two cores, and takes a quarter of an hour; with --every-scan, half an hour.
 """
 
 import argparse
@@ -14,10 +14,11 @@ from pathlib import Path
 import numpy as np
 import peers
 from archives import QUIETCT, SPACING_MM, measure, measure_run, write_archive
-from real_data import SCAN, processor, read_series
+from real_data import SCAN, processor, read_series, speed_scans
 from tables import print_table
 
 import quietct
+from quietct.phantom.dicom import write_series
 
 ON_RAY = "--address", "local"
 
@@ -31,13 +32,21 @@ def seconds_in_memory(volumes):
     return (time.perf_counter() - start) / len(volumes)
 
 
+def on_one_and_two_workers(archive, folder):
+    return [
+        measure_run(archive, folder / f"out{n}", *ON_RAY, "--workers", n).seconds for n in (1, 2)
+    ]
+
+
+def opencv_seconds(hu):
+    return min(timeit.repeat(lambda: peers.opencv_means(hu[0], 30), number=1)) * len(hu)
+
+
 def long_scans(hu, folder, scans=16):
     archive = write_archive(folder / "in", [hu] * scans)
     ideal = seconds_in_memory([hu] * 2) * scans
-    one, two = (
-        measure_run(archive, folder / f"out{n}", *ON_RAY, "--workers", n).seconds for n in (1, 2)
-    )
-    opencv = min(timeit.repeat(lambda: peers.opencv_means(hu[0], 30), number=1)) * len(hu) * scans
+    one, two = on_one_and_two_workers(archive, folder)
+    opencv = opencv_seconds(hu) * scans
     again, start_up = (
         min(measure_run(inputs, folder / "out2").seconds for _ in range(3))
         for inputs in (archive, archive / "1")
@@ -50,6 +59,24 @@ def long_scans(hu, folder, scans=16):
     print(f"a second run: {again:.2f} s, or start-up aside {rest / two:.1%} of the first")
     written = sum(file.stat().st_size for file in (folder / "out2").rglob("*"))
     print(f"each scan: {2 * two / scans:.1f} core-seconds, {written / scans / 1e6:.0f} MB written")
+
+
+def every_scan(data, scans=16):
+    """The headline rows of `long_scans`, and one slice alone, on each kind of scan."""
+    rows = []
+    for name, hu, spacing_mm in speed_scans(data):
+        with tempfile.TemporaryDirectory() as scratch:
+            archive, lone = Path(scratch, "in"), Path(scratch, "lone")
+            for number in range(1, scans + 1):
+                write_series(archive / str(number), hu, spacing_mm, SeriesNumber=number)
+            write_series(lone, hu[:1], spacing_mm)
+            alone = min(measure_run(lone, Path(scratch, f"lone{n}")).seconds for n in range(3))
+            one, two = on_one_and_two_workers(archive, Path(scratch))
+        opencv = opencv_seconds(hu) * scans
+        figures = one / two, opencv / (2 * two), 2 * two / scans, alone
+        rows.append((name, *(f"{figure:.2f}" for figure in figures)))
+    heads = ["", "Two workers", "Times OpenCV", "Core-seconds a scan", "One slice, s"]
+    print_table(f"{scans} copies of each scan", heads, rows)
 
 
 def executors(hu, folder):
@@ -129,9 +156,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
+    parser.add_argument("--every-scan", action="store_true", help=every_scan.__doc__)
     arguments = parser.parse_args()
     scan, _ = read_series(arguments.data / SCAN)
     print(processor())
-    for name in arguments.only:
-        with tempfile.TemporaryDirectory() as scratch:
-            MEASURES[name](scan, Path(scratch))
+    if arguments.every_scan:
+        every_scan(arguments.data)
+    else:
+        for name in arguments.only:
+            with tempfile.TemporaryDirectory() as scratch:
+                MEASURES[name](scan, Path(scratch))
